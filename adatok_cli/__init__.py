@@ -1,0 +1,1 @@
+"""adatok: a video codec that stores only the latent tokens that changed."""

@@ -1,0 +1,1 @@
+"""Frozen autoencoders behind one protocol."""

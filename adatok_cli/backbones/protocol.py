@@ -1,0 +1,41 @@
+"""What the rest of adatok may ask of a backbone."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+import numpy as np
+
+from adatok_cli.coding import BackboneSpec
+from adatok_cli.media import FrameShape, Planes
+
+if TYPE_CHECKING:
+    import torch
+
+    from adatok_cli.picture import Picture
+
+
+class Backbone(Protocol):
+    """A frozen autoencoder. Each call covers one run, from a restart to the next, and streams through it."""
+
+    spec: BackboneSpec
+
+    def encode(self, frames: Iterable[Planes], shape: FrameShape) -> Iterator[np.ndarray]:
+        """Yield `spec.steps_for(frames)` steps of raw latents, each [rows, columns, channels] float32."""
+
+    def decode(self, steps: Iterable[np.ndarray], shape: FrameShape) -> Iterator[Planes]:
+        """Yield `spec.frames_for(steps)` frames; the caller drops those that only pad the last step."""
+
+    def render(self, latents: "torch.Tensor") -> "torch.Tensor":
+        """Decode a small crop differentiably, for the pixel loss: [B, T, rows, columns, C] to [B, ...] in -1 to 1."""
+
+
+@runtime_checkable
+class Invertible(Protocol):
+    """A backbone with an exact way between latents and pixels, one frame a step, which the motion reference needs."""
+
+    channel_scales: np.ndarray  # [channels] float32: a latent is an orthonormal DCT coefficient times this
+
+    def to_latents(self, picture: "Picture") -> np.ndarray:
+        """Give [rows, columns, channels] float32."""
+
+    def to_picture(self, latents: np.ndarray) -> "Picture": ...

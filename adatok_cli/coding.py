@@ -1,0 +1,88 @@
+"""What the stages know of each other: the coding settings, a backbone's facts, and coded and decoded steps."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from adatok_cli.errors import UsageError
+from adatok_cli.media import FrameShape, PixelFormat
+
+if TYPE_CHECKING:
+    from adatok_cli.picture import Picture
+
+ReferenceName = Literal["motion", "last-kept"]
+
+MAX_SPAN_STEPS = 32
+
+
+@dataclass(frozen=True)
+class BackboneSpec:
+    """A backbone's facts. A file's header holds them, so tokens can be read with no weights."""
+
+    name: str
+    channels: int
+    frame_stride: int  # the first step after a restart covers one frame, and each later step this many
+    pixel_stride: int
+    pixel_format: PixelFormat
+    default_tau: float
+    step_per_tau: float  # the quantiser's step over tau
+    weights_hash: str
+
+    def grid(self, shape: FrameShape) -> tuple[int, int]:
+        """Rows and columns of tokens."""
+        return -(-shape.height // self.pixel_stride), -(-shape.width // self.pixel_stride)
+
+    def steps_for(self, frames: int) -> int:
+        """The latent steps that cover the first `frames` frames after a restart."""
+        return 1 + -(-(frames - 1) // self.frame_stride) if frames else 0
+
+    def frames_for(self, steps: int) -> int:
+        """The frames that the first `steps` steps after a restart cover, padding included."""
+        return 1 + (steps - 1) * self.frame_stride if steps else 0
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How tokens are chosen and stored."""
+
+    tau: float
+    reference: ReferenceName
+    # float16: the paper's, unquantised. latents: quantised channel by channel. blocks: quantised blocks of pixels,
+    # for a backbone with an exact way between latents and pixels.
+    storage: Literal["float16", "latents", "blocks"]
+
+    def __post_init__(self) -> None:
+        if not (math.isfinite(self.tau) and self.tau >= 0):
+            raise UsageError(f"tau must be a number of 0 or more, not {self.tau}")
+        if self.reference == "motion" and self.storage != "blocks":
+            raise UsageError("the motion reference needs the lite backbone without --exact; use --reference last-kept")
+
+    @property
+    def exact(self) -> bool:
+        return self.storage == "float16"
+
+
+@dataclass(frozen=True)
+class CodedSpan:
+    """Up to MAX_SPAN_STEPS consecutive latent steps, as one segment stores them."""
+
+    restart: bool  # true where nothing before this span is needed to decode it
+    kept_counts: tuple[int, ...]  # per step, in display order
+    masks: bytes
+    motion: bytes
+    tokens: bytes
+
+
+@dataclass(frozen=True)
+class HeldStep:
+    """What the decoder holds for one step before any network runs: dropped tokens are at their reference.
+
+    `blocks` storage gives a picture; the others give latents. The arrays may be shared with the loop: do not write.
+    """
+
+    mask: np.ndarray  # [rows, columns] bool, true where kept
+    taus: np.ndarray  # [rows, columns] float32: tau as the look-ahead scaled it for each token
+    latents: np.ndarray | None = None  # [rows, columns, channels] float32
+    picture: "Picture | None" = None

@@ -1,0 +1,25 @@
+"""The errors that adatok raises. Each message is one line that gives the cause and the remedy."""
+
+
+class AdatokError(Exception):
+    """A failure that the user can act on, as opposed to a bug."""
+
+
+class UsageError(AdatokError):
+    """The settings are wrong whatever the input is."""
+
+
+class VideoError(AdatokError):
+    """A video cannot be read or written."""
+
+
+class FormatError(AdatokError):
+    """A file is not an .adatok file that this release can open."""
+
+
+class DamagedFileError(FormatError):
+    """An .adatok file is truncated or corrupt."""
+
+
+class WeightsError(AdatokError):
+    """Weights are missing, unreadable, or not the ones that a file was made with."""

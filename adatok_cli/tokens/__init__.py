@@ -1,0 +1,1 @@
+"""The tau rule, the references, and the coding of kept tokens."""

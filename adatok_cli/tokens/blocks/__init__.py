@@ -1,0 +1,1 @@
+"""Kept tokens as quantised blocks of pixels, for backbones with an exact way between the two."""

@@ -1,0 +1,1 @@
+"""The motion reference: searching for vectors, storing them, and predicting along them."""

@@ -1,0 +1,1 @@
+"""Trained weights and fitted tables, installed as package data."""
