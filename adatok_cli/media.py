@@ -7,6 +7,10 @@ from typing import Literal
 import numpy as np
 
 PixelFormat = Literal["yuv420", "rgb"]
+FieldOrder = Literal["progressive", "top-first", "bottom-first"]
+
+UNTAGGED = 2  # H.273's "unspecified"
+HDR_TRANSFERS = (16, 18)  # PQ and HLG
 
 # Y, U, V or R, G, B, each [height, width]: uint8 at 8 bits, else uint16. U and V are half the size, rounded up.
 Planes = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -21,9 +25,11 @@ class FrameShape:
 
 @dataclass(frozen=True)
 class Frame:
-    planes: Planes
+    """An upright picture. Time 0 is where playback starts; the first frame is later if the sound leads."""
+
+    planes: Planes  # may be read-only views with padded rows
     pts: int  # in VideoInfo.time_base; rises strictly
-    duration: int
+    duration: int  # reaches the next frame
 
 
 @dataclass(frozen=True)
@@ -31,10 +37,11 @@ class Packet:
     """One coded packet of sound or subtitles, carried unchanged. Times are in its track's time base."""
 
     track: int  # index into VideoInfo.tracks
-    pts: int
+    pts: int  # sound before 0 primes the decoder and is not heard
     dts: int
     duration: int
     data: bytes
+    side_data: tuple[tuple[str, bytes], ...] = ()  # by FFmpeg's name, such as skip_samples
 
 
 @dataclass(frozen=True)
@@ -42,20 +49,52 @@ class Track:
     """A sound or subtitle track."""
 
     kind: Literal["audio", "subtitle"]
-    codec: str
+    codec: str  # FFmpeg's name
     time_base: Fraction
+    sample_rate: int = 0
+    layout: str = ""  # FFmpeg's name for the channels, such as stereo
+    # The codec's parameters, as a Matroska, WAV, QuickTime or NUT file with this track and no packets.
+    # Empty if none of them holds the codec, whose packets must then describe themselves.
+    setup: bytes = b""
+    disposition: int = 0  # FFmpeg's flags: 1 default, 64 forced, ...
+    tags: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Colour:
+    """How the YUV form of the frames is to be shown, in ITU-T H.273 code points."""
+
+    matrix: int = UNTAGGED
+    primaries: int = UNTAGGED
+    transfer: int = UNTAGGED
+    full_range: bool | None = None
+    # SMPTE ST 2086: x and y of green, blue, red and white in 1/50,000, then most and least light in 1/10,000 nit.
+    mastering_display: tuple[int, ...] = ()
+    content_light_nits: tuple[int, ...] = ()  # MaxCLL and MaxFALL
+
+
+@dataclass(frozen=True)
+class Chapter:
+    start_seconds: Fraction
+    end_seconds: Fraction
+    tags: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class VideoInfo:
-    """All that a player needs besides the frames and packets."""
+    """All that a player needs besides the frames and packets. A plain file takes every default."""
 
     shape: FrameShape
     time_base: Fraction
     frame_rate: Fraction  # nominal; the timestamps decide when each frame shows
     tracks: tuple[Track, ...] = ()
     tags: dict[str, str] = field(default_factory=dict)
+    video_tags: dict[str, str] = field(default_factory=dict)
+    chapters: tuple[Chapter, ...] = ()
+    colour: Colour = Colour()
+    pixel_aspect: Fraction = Fraction(1)  # a pixel's width over its height
+    field_order: FieldOrder = "progressive"
 
     @property
     def is_hdr(self) -> bool:
-        raise NotImplementedError
+        return self.colour.transfer in HDR_TRANSFERS
