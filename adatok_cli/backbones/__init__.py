@@ -1,29 +1,44 @@
 """Frozen autoencoders behind one protocol."""
 
-from functools import cache
-
 from adatok_cli.backbones.lite import Lite
 from adatok_cli.backbones.protocol import Backbone
 from adatok_cli.coding import BackboneSpec
 from adatok_cli.device import resolve_device
-from adatok_cli.errors import UsageError, WeightsError
+from adatok_cli.errors import DamagedFileError, WeightsError
+
+# The only names that a file's header can make adatok load: each stands for one fixed model.
+NAMES = ("lite", "sd-vae", "cosmos", "omni")
+
+_LITE = Lite()
 
 
-@cache
 def load_backbone(name: str, device: str = "auto") -> Backbone:
-    """Load a backbone by name, once per process. `lite` imports no torch."""
+    """Load one of NAMES, a hub id, or a local folder or checkpoint, once per process. `lite` imports no torch."""
     if name == "lite":
-        return Lite()
-    if name != "sd-vae":
-        raise UsageError(f"there is no backbone called {name!r}")
-    from adatok_cli.backbones.pretrained import load_sd_vae
+        return _LITE
+    from adatok_cli.backbones.catalogue import load_pretrained
 
-    return load_sd_vae(resolve_device(device))
+    return load_pretrained(name, resolve_device(device))
 
 
 def backbone_for(spec: BackboneSpec, override: str | None, device: str = "auto") -> Backbone:
-    """The backbone that a file was made with."""
-    backbone = load_backbone(override or spec.name, device)
+    """The backbone that decodes a file. `spec` is from its header, so untrusted; `override` is the user's choice."""
+    if override is None and spec.name not in NAMES:
+        raise WeightsError(
+            f"made with the backbone {spec.name!r}, which is only loaded when you name it; "
+            "pass --backbone with its hub id or folder"
+        )
+    # lite has no weights to look for, so one --backbone serves a batch that mixes it with another.
+    backbone = load_backbone(spec.name if override is None or spec.name == "lite" else override, device)
     if backbone.spec.weights_hash != spec.weights_hash:
-        raise WeightsError("the file was made with other weights; pass --backbone with the right ones")
+        raise WeightsError(
+            f"made with {spec.name!r} weights {spec.weights_hash!r}, but the loaded weights are "
+            f"{backbone.spec.weights_hash!r}; pass --backbone with the hub id or folder of the right ones"
+        )
+    if _token_shape(backbone.spec) != _token_shape(spec):
+        raise DamagedFileError("the header describes tokens that its backbone does not make; encode the source again")
     return backbone
+
+
+def _token_shape(spec: BackboneSpec) -> tuple[int, int, int, str]:
+    return spec.channels, spec.frame_stride, spec.pixel_stride, spec.pixel_format

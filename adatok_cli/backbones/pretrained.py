@@ -1,54 +1,142 @@
-"""A pretrained autoencoder as a backbone."""
+"""A pretrained autoencoder as a backbone: any length and size, through a network that takes neither."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from threading import Lock
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from adatok_cli.backbones.tiles import Tiles, blend_tiles, scaled
+from adatok_cli.backbones.windows import Windows, slide
 from adatok_cli.coding import BackboneSpec
+from adatok_cli.errors import WeightsError
 from adatok_cli.media import FrameShape, Planes
 
 
-def hash_weights(network: nn.Module) -> str:
+@dataclass(frozen=True)
+class Autoencoder:
+    """A loaded network, and the pieces of video that it can take at once."""
+
+    spec: BackboneSpec
+    module: nn.Module
+    encode: Callable[[Tensor], Tensor]  # RGB [B, 3, frames, height, width] in -1 to 1 to [B, C, steps, rows, columns]
+    decode: Callable[[Tensor], Tensor]  # and back
+    windows: Windows
+    tiles: Tiles
+
+
+def hash_weights(module: nn.Module) -> str:
+    """Name a float32 network on the CPU by its values, whatever file they came from."""
     digest = hashlib.sha256()
-    for name, tensor in sorted(network.named_parameters()):
+    for name, tensor in sorted(module.named_parameters()):
         digest.update(f"{name}{tuple(tensor.shape)}".encode())
-        digest.update(tensor.detach().contiguous().numpy())
+        digest.update(tensor.detach().contiguous().numpy().data)
     return digest.hexdigest()[:16]
 
 
 class Pretrained:
-    def __init__(self, model: nn.Module, spec: BackboneSpec, device: torch.device) -> None:
-        self.model = model.eval().requires_grad_(False).to(device, memory_format=torch.channels_last)
-        self.spec = spec
-        self.device = device
+    def __init__(self, network: Autoencoder, device: torch.device) -> None:
+        network.module.eval().requires_grad_(False).to(device)
+        self.spec = network.spec
+        self.network = network
+        self._device = device
+        self._lock = Lock()  # one backbone serves a whole process, and Wan keeps state on itself during a call
 
     def encode(self, frames: Iterable[Planes], shape: FrameShape) -> Iterator[np.ndarray]:
-        stride = self.spec.pixel_stride
-        for planes in frames:
-            pixels = torch.from_numpy(np.stack(planes, dtype=np.float32))[None].to(self.device)
-            pixels = pixels * (2 / ((1 << shape.bit_depth) - 1)) - 1
-            pixels = functional.pad(pixels, (0, -shape.width % stride, 0, -shape.height % stride), "replicate")
-            yield self.model.encode(pixels).latent_dist.mode()[0].permute(1, 2, 0).contiguous().cpu().numpy()
+        def run(window: list[list[Planes]]) -> list[np.ndarray]:
+            # A window's first step covers one frame: the one next to the second step.
+            clip = window[0][-1:] + [planes for step in window[1:] for planes in step]
+            return list(self._encode_window(clip, shape)[:, None])
+
+        for latents in slide(self._group_by_step(frames), run, self.network.windows):
+            yield np.ascontiguousarray(latents[0].transpose(1, 2, 0))
 
     def decode(self, steps: Iterable[np.ndarray], shape: FrameShape) -> Iterator[Planes]:
-        for step in steps:
-            pixels = self.render(torch.tensor(step)[None, None])[0, :, 0, : shape.height, : shape.width]
-            levels = ((pixels.clamp(-1, 1) + 1) * (((1 << shape.bit_depth) - 1) / 2)).round().cpu().numpy()
-            red, green, blue = levels.astype(np.uint8 if shape.bit_depth == 8 else np.uint16, order="C")
-            yield red, green, blue
+        def run(window: list[np.ndarray]) -> list[np.ndarray]:
+            frames = self._decode_window(np.stack(window).transpose(0, 3, 1, 2))
+            return np.split(frames, range(1, len(frames), self.spec.frame_stride))
+
+        for frames in slide(steps, run, self.network.windows):
+            for pixels in frames:
+                levels = (pixels[:, : shape.height, : shape.width].clip(-1, 1) + 1) * (_white(shape) / 2) + 0.5
+                red, green, blue = levels.astype(np.uint8 if shape.bit_depth == 8 else np.uint16, order="C")
+                yield red, green, blue
 
     def render(self, latents: Tensor) -> Tensor:
-        """[B, T, rows, columns, C] to [B, 3, frames, height, width] in -1 to 1."""
-        images = self.model.decode(latents.to(self.device).flatten(0, 1).permute(0, 3, 1, 2)).sample
-        return images.unflatten(0, latents.shape[:2]).transpose(1, 2)
+        """[B, steps, rows, columns, C] latents to RGB [B, 3, frames, height, width] in -1 to 1, as one tile."""
+        _, steps, rows, columns, _ = latents.shape
+        side = self.network.tiles.square_side(rows, columns)
+        sizes = (self._whole_steps(steps), side or rows, side or columns)
+        padded = latents.to(self._device).permute(0, 4, 1, 2, 3)
+        for axis, size in enumerate(sizes, 2):
+            padded = padded.index_select(axis, torch.arange(size, device=self._device).clamp(max=padded.size(axis) - 1))
+        stride = self.spec.pixel_stride
+        return self.network.decode(padded)[:, :, : self.spec.frames_for(steps), : rows * stride, : columns * stride]
+
+    def _group_by_step(self, frames: Iterable[Planes]) -> Iterator[list[Planes]]:
+        source = iter(frames)
+        step = list(islice(source, 1))
+        while step:
+            yield step
+            step = list(islice(source, self.spec.frame_stride))
+
+    def _encode_window(self, clip: Sequence[Planes], shape: FrameShape) -> np.ndarray:
+        """Give [steps, C, rows, columns]."""
+        steps = self.spec.steps_for(len(clip))
+        whole_steps = self._whole_steps(steps)
+
+        def run(down: slice, across: slice) -> np.ndarray:
+            region = scaled(down, self.spec.pixel_stride), scaled(across, self.spec.pixel_stride)
+            levels = np.array([[plane[region] for plane in planes] for planes in clip], np.float32)
+            pixels = _repeat_edges(levels * (2 / _white(shape)) - 1, self.spec.frames_for(whole_steps), *region)
+            expected = (whole_steps, self.spec.channels, _length(down), _length(across))
+            return self._call(self.network.encode, pixels, expected)[:steps]
+
+        return blend_tiles(run, *self.spec.grid(shape), self.network.tiles)
+
+    def _decode_window(self, latents: np.ndarray) -> np.ndarray:
+        """[steps, C, rows, columns] to [frames, 3, height, width]."""
+        steps, _, rows, columns = latents.shape
+        whole_steps, stride = self._whole_steps(steps), self.spec.pixel_stride
+
+        def run(down: slice, across: slice) -> np.ndarray:
+            tile = _repeat_edges(latents[..., down, across], whole_steps, down, across)
+            expected = (self.spec.frames_for(whole_steps), 3, _length(down) * stride, _length(across) * stride)
+            return self._call(self.network.decode, tile, expected)[: self.spec.frames_for(steps)]
+
+        return blend_tiles(run, rows, columns, self.network.tiles)
+
+    def _whole_steps(self, steps: int) -> int:
+        return steps + -(steps - 1) % self.network.windows.multiple
+
+    def _call(self, half: Callable[[Tensor], Tensor], clip: np.ndarray, expected: tuple[int, ...]) -> np.ndarray:
+        """Run the encoder or the decoder on [time, channels, height, width], and give the same axes back."""
+        with self._lock, torch.inference_mode():
+            result = half(torch.from_numpy(clip).to(self._device).transpose(0, 1)[None])[0].transpose(0, 1)
+        # These networks answer a length that does not suit them with another length, not with an error.
+        if result.shape != expected:
+            raise WeightsError(
+                f"the backbone gave shape {tuple(result.shape)} where its config implies {expected}; "
+                "correct the strides in its config.json, or use another backbone"
+            )
+        if not result.isfinite().all():
+            raise WeightsError("the backbone gave values that are not finite; its weights or the tokens are damaged")
+        return result.cpu().numpy()
 
 
-def load_sd_vae(device: torch.device) -> Pretrained:
-    from diffusers import AutoencoderKL
+def _white(shape: FrameShape) -> int:
+    return (1 << shape.bit_depth) - 1
 
-    model = AutoencoderKL.from_pretrained("stabilityai/sd-vae-ft-mse", low_cpu_mem_usage=False)
-    return Pretrained(model, BackboneSpec("sd-vae", 4, 1, 8, "rgb", 0.5, 1.0, hash_weights(model)), device)
+
+def _length(span: slice) -> int:
+    return span.stop - span.start
+
+
+def _repeat_edges(clip: np.ndarray, time: int, down: slice, across: slice) -> np.ndarray:
+    """Grow [time, channels, height, width] to a full tile by repeating its last frame, row and column."""
+    sizes = (time, clip.shape[1], _length(down), _length(across))
+    return np.pad(clip, [(0, size - have) for size, have in zip(sizes, clip.shape, strict=True)], "edge")
