@@ -23,7 +23,7 @@ RELEASES = {
 HUB_LAYOUTS = (tuple(f"vae/{name}" for name in diffusers_vae.FILES), diffusers_vae.FILES, cosmos.FILES)
 
 SD_VAE_HASH = "fa2a5af5a8b0bcbe"
-SD_VAE_TAU, SD_VAE_STEP_PER_TAU = 0.5, 1.0  # calibrated: see docs/backbones.md
+SD_VAE_TAU, SD_VAE_STEP_PER_TAU = 0.5, 0.5  # calibrated: see docs/backbones.md
 
 
 @cache
