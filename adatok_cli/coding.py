@@ -14,7 +14,12 @@ if TYPE_CHECKING:
 
 ReferenceName = Literal["motion", "last-kept"]
 
-MAX_SPAN_STEPS = 32
+MAX_SPAN_STEPS = 33
+
+
+def check_tau(tau: float) -> None:
+    if not (math.isfinite(tau) and tau >= 0):
+        raise UsageError(f"tau must be a number of 0 or more, not {tau}")
 
 
 @dataclass(frozen=True)
@@ -54,8 +59,7 @@ class Coding:
     storage: Literal["float16", "latents", "blocks"]
 
     def __post_init__(self) -> None:
-        if not (math.isfinite(self.tau) and self.tau >= 0):
-            raise UsageError(f"tau must be a number of 0 or more, not {self.tau}")
+        check_tau(self.tau)
         if self.reference == "motion" and self.storage != "blocks":
             raise UsageError("the motion reference needs the lite backbone without --exact; use --reference last-kept")
 

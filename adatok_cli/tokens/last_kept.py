@@ -1,0 +1,37 @@
+"""The paper's reference: each token is predicted by the last one kept at its position."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from adatok_cli.tokens.steps import Coded, Plan, Slot
+
+SPAN_STEPS = 16
+SPAN_VALUES = 1 << 24  # large frames take shorter spans, to bound memory
+
+
+class LastKept:
+    def __init__(self, values_per_step: int) -> None:
+        self._span_steps = min(max(SPAN_VALUES // values_per_step, 1), SPAN_STEPS)
+
+    def plan(self, contents: Iterable[Any]) -> Iterator[list[Plan]]:
+        remaining, first = iter(contents), 0
+        while span := list(islice(remaining, self._span_steps)):
+            yield [Plan(slot, content) for slot, content in zip(self.order(first, len(span), ()), span, strict=True)]
+            first += len(span)
+
+    def order(self, first: int, count: int, anchors: Sequence[int]) -> list[Slot]:
+        return [Slot(index, (index - 1,), 1) if index else Slot(0, (), 0) for index in range(first, first + count)]
+
+    def search(self, plan: Plan, references: Sequence[Coded]) -> None:
+        return None
+
+    def predict(self, motion: None, references: Sequence[Coded]) -> Any:
+        # The step before holds the last kept token everywhere, since its dropped tokens stayed at their reference.
+        return references[0].held
+
+    def pack(self, steps: Sequence[Coded]) -> bytes:
+        return b""
+
+    def unpack(self, data: bytes, slots: Sequence[Slot]) -> list[None]:
+        return [None] * len(slots)

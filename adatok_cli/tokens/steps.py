@@ -1,0 +1,88 @@
+"""What the coding loop asks of a reference and of a way to store tokens.
+
+A step's content is either latents [rows, columns, channels] or a Picture. The loop does not care which.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from adatok_cli.coding import HeldStep
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A step's place in the coding order."""
+
+    index: int  # in display order, from the last restart
+    references: tuple[int, ...]  # indices of the steps it is predicted from; none at a restart
+    level: int  # 0 at a restart, then larger the fewer steps depend on it; below LEVELS
+
+
+LEVELS = 6
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the encoder knows of a step before coding it."""
+
+    slot: Slot
+    content: Any
+    scales: np.ndarray | None = None  # [rows, columns] float32 factors on tau and the quantiser's step; None for 1
+    hints: Any = None  # the reference's own
+
+
+class Kept(Protocol):
+    """One step's kept tokens, in the form that their storage entropy-codes."""
+
+    @property
+    def mask(self) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Coded:
+    slot: Slot
+    motion: Any
+    kept: Kept
+    held: Any  # the content as the decoder will hold it
+
+
+class Reference(Protocol):
+    """Predicts each step from steps coded before it. `pack` and `unpack` see a run's spans in order."""
+
+    def plan(self, contents: Iterable[Any]) -> Iterator[list[Plan]]:
+        """Cut a run into spans, each in coding order. A span whose first slot has index 0 is a restart."""
+
+    def order(self, first: int, count: int, anchors: Sequence[int]) -> list[Slot]:
+        """The coding order of `count` steps from `first`, given the last steps of up to two spans before, latest first."""
+
+    def search(self, plan: Plan, references: Sequence[Coded]) -> Any:
+        """Choose the step's motion."""
+
+    def predict(self, motion: Any, references: Sequence[Coded]) -> Any: ...
+
+    def pack(self, steps: Sequence[Coded]) -> bytes: ...
+
+    def unpack(self, data: bytes, slots: Sequence[Slot]) -> list[Any]: ...
+
+
+class Storage(Protocol):
+    """Applies the tau rule and stores what it keeps. `predicted` is None at a restart, and is never written to."""
+
+    def keep(self, plan: Plan, predicted: Any) -> tuple[Any, Any]:
+        """Give the kept tokens, and what `restore` will make of them."""
+
+    def restore(self, kept: Any, predicted: Any) -> Any: ...
+
+    def pack(self, steps: Sequence[Coded]) -> bytes: ...
+
+    def unpack(self, data: bytes, slots: Sequence[Slot], masks: Sequence[np.ndarray]) -> list[Any]: ...
+
+    def show(self, step: Coded) -> HeldStep: ...
+
+
+def anchors_after(slots: Sequence[Slot], anchors: Sequence[int]) -> list[int]:
+    """The steps that the span after `slots` may refer to: the last steps of this span and of the one before it."""
+    return [max(slot.index for slot in slots), *anchors[:1]]
