@@ -1,0 +1,219 @@
+"""From an .adatok file to frames or a video: tokens, then the networks, then pixels."""
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+import numpy as np
+
+from adatok_cli.backbones import backbone_for
+from adatok_cli.backbones.protocol import Backbone
+from adatok_cli.coding import HeldStep
+from adatok_cli.container.header import Header, check_time_range
+from adatok_cli.container.reader import ContainerReader, FileSource
+from adatok_cli.container.segment import TimedSpan
+from adatok_cli.errors import DamagedFileError, UsageError
+from adatok_cli.excerpt import Excerpt
+from adatok_cli.media import Frame, Planes
+from adatok_cli.output import atomic_output
+from adatok_cli.pipeline import Progress, prefetch, thread_count
+from adatok_cli.steps import range_end, runs_of, spans_from
+from adatok_cli.tint import tint_dropped
+from adatok_cli.video.writer import VideoWriter
+
+_AHEAD = 12  # steps or frames between stages; a span's steps come all at once
+
+LostSpan = tuple[float, float | None]  # seconds; None where nothing tells how long the video was
+
+
+@dataclass(frozen=True)
+class DecodeSettings:
+    fill: Literal["lit", "copy"] = "lit"
+    lit: str | None = None  # small, paper or a file
+    fast: bool = False  # no network of ours
+    show_mask: bool = False
+    start_seconds: float | None = None
+    duration_seconds: float | None = None
+    salvage: bool = False
+    codec: str | None = None
+    crf: float | None = None
+    tags: dict[str, str] = field(default_factory=dict)  # added to the output's
+    backbone: str | None = None  # where to find the file's backbone, if its name is not enough
+    device: str = "auto"
+    threads: int | None = None  # None for every core
+
+    def __post_init__(self) -> None:
+        check_time_range(self.start_seconds, self.duration_seconds)
+        thread_count(self.threads)
+        if self.fill not in ("lit", "copy"):
+            raise UsageError(f"--fill must be lit or copy, not {self.fill!r}")
+
+
+@dataclass(frozen=True)
+class DecodeResult:
+    header: Header
+    frames: int
+    notices: tuple[str, ...]
+    lost: tuple[LostSpan, ...]  # what salvage could not recover
+
+
+def decode_file(
+    source: FileSource,
+    target: Path | BinaryIO,
+    settings: DecodeSettings,
+    *,
+    suffix: str | None = None,
+    force: bool = False,
+    progress: Progress | None = None,
+) -> DecodeResult:
+    """`suffix` picks the format: by default the target's own, and Matroska for a stream."""
+    if suffix is None:
+        suffix = target.suffix.lower() if isinstance(target, Path) else ".mkv"
+    report = progress or (lambda *_: None)
+    with ExitStack() as stack:
+        reader = stack.enter_context(ContainerReader(source, salvage=settings.salvage))
+        excerpt = Excerpt(reader, settings.start_seconds, settings.duration_seconds)
+        if isinstance(target, Path):
+            inputs = [source] if isinstance(source, Path) else []
+            target = stack.enter_context(atomic_output(target, force=force, inputs=inputs, folder=not suffix))
+        report(0, expected := excerpt.expected_frames())
+        losses = _Losses(reader, excerpt)
+        with ExitStack() as decoding:
+            numbered = decoding.enter_context(FrameDecoder(reader, settings).frames(excerpt.spans()))
+            frames = _shown(losses.watch(numbered), excerpt)
+            if not (first := next(frames, None)):
+                raise _nothing_left(reader) if reader.damage else excerpt.empty_error()
+            info = excerpt.begin(first)
+            writer = VideoWriter(
+                target,
+                replace(info, tags=info.tags | settings.tags),
+                suffix=suffix,
+                pixel_format=reader.header.backbone.pixel_format,
+                codec=settings.codec,
+                crf=settings.crf,
+                threads=thread_count(settings.threads),
+            )
+            stack.enter_context(writer)
+            for count, frame in enumerate(chain([first], frames), 1):
+                writer.write(excerpt.retime(frame))
+                for packet in excerpt.packets_before(frame.pts + frame.duration):
+                    writer.write(packet)
+                report(count, expected)
+        for packet in excerpt.remaining_packets():
+            writer.write(packet)
+    return DecodeResult(reader.header, count, (*losses.notices(), *writer.notices), tuple(losses.spans))
+
+
+def decode_frames(
+    reader: ContainerReader, settings: DecodeSettings, *, first_frame: int = 0, frames: int | None = None
+) -> Generator[Frame, None, None]:
+    """Frames in the backbone's pixel format, with the source's timestamps. The range is given here, by number."""
+    end = range_end(first_frame, frames)
+    with FrameDecoder(reader, settings).frames(spans_from(reader, first_frame)) as numbered:
+        for number, frame in numbered:
+            if first_frame <= number < end:
+                yield frame
+            if number + 1 >= end:
+                return
+
+
+class FrameDecoder:
+    """Tokens are decoded in one thread and the networks run in another, while the caller uses the frames."""
+
+    def __init__(self, reader: ContainerReader, settings: DecodeSettings, backbone: Backbone | None = None) -> None:
+        self._reader, self._settings, self._header = reader, settings, reader.header
+        self._backbone = backbone or backbone_for(self._header.backbone, settings.backbone, settings.device)
+        self._threads = thread_count(settings.threads)
+        self._ahead = _AHEAD if self._threads > 1 and reader.seekable else 0
+
+    def frames(self, spans: Iterable[TimedSpan]) -> AbstractContextManager[Iterator[tuple[int, Frame]]]:
+        """Each frame with its number in the file."""
+        return prefetch(self._numbered(spans), self._ahead)
+
+    def _numbered(self, spans: Iterable[TimedSpan]) -> Iterator[tuple[int, Frame]]:
+        for run in runs_of(self._reader, spans):
+            with prefetch(run.steps(self._threads), self._ahead) as steps:
+                for number, planes in enumerate(self._pictures(self._refilled(steps)), run.first_frame):
+                    if run.times:  # any others only pad the last step
+                        yield number, Frame(planes, *run.times.popleft())
+
+    def _refilled(self, steps: Iterator[HeldStep]) -> Iterator[HeldStep]:
+        settings = self._settings
+        if settings.fast or self._header.info.is_hdr:  # the networks have seen no HDR
+            return steps
+        from adatok_cli.lit.refill import refill_run  # imports torch
+
+        return refill_run(
+            steps,
+            self._backbone,
+            self._header.coding,
+            fill=settings.fill,
+            lit=settings.lit,
+            device=settings.device,
+            threads=self._threads,
+        )
+
+    def _pictures(self, steps: Iterator[HeldStep]) -> Iterator[Planes]:
+        if not (first := next(steps, None)):
+            return
+        spec, shape = self._header.backbone, self._header.info.shape
+        masks: dict[int, np.ndarray] = {}
+
+        def noted() -> Iterator[HeldStep]:
+            for number, step in enumerate(chain([first], steps)):
+                masks[number] = step.mask
+                yield step
+
+        if first.picture:
+            pictures: Iterator[Planes] = (step.picture.to_planes(shape) for step in noted() if step.picture)
+        else:
+            pictures = self._backbone.decode((step.latents for step in noted() if step.latents is not None), shape)
+        for count, planes in enumerate(pictures, 1):
+            step = spec.steps_for(count) - 1
+            masks.pop(step - 1, None)
+            yield tint_dropped(planes, masks[step], spec, shape.bit_depth) if self._settings.show_mask else planes
+
+
+def _shown(frames: Iterator[Frame], excerpt: Excerpt) -> Iterator[Frame]:
+    for frame in frames:
+        if frame.pts >= excerpt.end:
+            return
+        if excerpt.shows(frame):
+            yield frame
+
+
+def _nothing_left(reader: ContainerReader) -> DamagedFileError:
+    return DamagedFileError(f"has no frame that can be salvaged: {reader.damage[0]}; restore it from a copy")
+
+
+class _Losses:
+    """Finds the stretches of an excerpt that salvage passed over, from the gaps in the frames' numbers."""
+
+    def __init__(self, reader: ContainerReader, excerpt: Excerpt) -> None:
+        self._reader, self._excerpt = reader, excerpt
+        self.spans: list[LostSpan] = []
+
+    def watch(self, numbered: Iterable[tuple[int, Frame]]) -> Iterator[Frame]:
+        entry = self._excerpt.entry
+        expected, pts = (entry.first_frame, entry.pts) if entry else (0, 0)
+        for number, frame in numbered:
+            if number != expected:
+                self._add(pts, frame.pts)
+            expected, pts = number + 1, frame.pts + frame.duration
+            yield frame
+        index = self._reader.index
+        if not index or expected < index.frames:
+            self._add(pts, index.end_pts if index else None)
+
+    def notices(self) -> Iterator[str]:
+        if damage := self._reader.damage:
+            yield f"is damaged: {damage[0]}" + (f", and in {len(damage) - 1} more places" if damage[1:] else "")
+        for start, end in self.spans:
+            yield f"lost any frames after {start:.2f} s" if end is None else f"lost {start:.2f} s to {end:.2f} s"
+
+    def _add(self, start: int, end: int | None) -> None:
+        if start < self._excerpt.end and (end is None or end > self._excerpt.start):
+            self.spans.append((self._reader.seconds(start), None if end is None else self._reader.seconds(end)))

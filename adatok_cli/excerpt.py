@@ -1,0 +1,112 @@
+"""The part of a file that lies between two times: where to read, what to keep, and its clock from 0."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from fractions import Fraction
+
+from adatok_cli.container.reader import ContainerReader
+from adatok_cli.container.segment import Segment, TimedSpan
+from adatok_cli.errors import FormatError, VideoError
+from adatok_cli.media import Frame, Packet, VideoInfo
+from adatok_cli.sound import PacketQueue
+from adatok_cli.video.describe import chapters_within
+
+
+class Excerpt:
+    """With no start and no duration it is the whole file, unchanged. Times are the video's ticks unless named."""
+
+    def __init__(self, reader: ContainerReader, start_seconds: float | None, duration_seconds: float | None) -> None:
+        self._reader, self._info, index = reader, reader.header.info, reader.index
+        self._period = 1 / (self._info.frame_rate * self._info.time_base)
+        self._start_seconds = start_seconds or 0
+        self.start = self._ticks(start_seconds) if start_seconds else -math.inf
+        self.end = self._ticks(self._start_seconds + duration_seconds) if duration_seconds else math.inf
+        self._origin = 0
+        if index and self.start >= index.end_pts:
+            raise self.empty_error()
+        is_seek = bool(index and start_seconds)
+        self.entry = index.entry_at_pts(int(self.start)) if index and is_seek else None
+        sound_entry = index.entry_at_pts(int(self.start) - index.sound_lead) if index and is_seek else None
+        self._segments = reader.segments(sound_entry)
+        self._last_pts = -math.inf
+        self._failure: FormatError | None = None
+        self._packets = PacketQueue(self._info)
+
+    def spans(self) -> Iterator[TimedSpan]:
+        """From the restart that the start needs. Their sound waits for `packets_before`."""
+        while segment := self._next_segment():
+            if segment.span and (not self.entry or segment.number >= self.entry.number):
+                yield segment.span
+
+    def expected_frames(self) -> int | None:
+        if not (index := self._reader.index):
+            return None
+        ticks = min(self.end, index.end_pts) - max(self.start, index.first_pts)
+        return max(1, round(index.frames * ticks / (index.end_pts - index.first_pts or 1)))
+
+    def shows(self, frame: Frame) -> bool:
+        """Those that begin in the range, and one from before that stays on the screen, as a slide does."""
+        return frame.pts >= self.start or frame.pts + frame.duration - self.start >= self._period
+
+    def begin(self, first: Frame) -> VideoInfo:
+        """Set the clock by the first frame that shows, and describe the excerpt on that clock."""
+        if self.start > 0:
+            self._origin = first.pts if 0 <= first.pts - self.start < self._period else int(self.start)
+        if (self.start, self.end) == (-math.inf, math.inf):
+            return self._info
+        time_base = self._info.time_base
+        end_seconds = None if self.end == math.inf else int(self.end) * time_base
+        return replace(self._info, chapters=chapters_within(self._info.chapters, self._origin * time_base, end_seconds))
+
+    def retime(self, frame: Frame) -> Frame:
+        start, end = int(max(frame.pts, self.start)), frame.pts + frame.duration
+        if end - self.end >= self._period:
+            end = int(self.end)
+        return Frame(frame.planes, start - self._origin, end - start)
+
+    def packets_before(self, pts: float) -> Iterator[Packet]:
+        """On the excerpt's clock, the packets read so far that begin before a time on the file's."""
+        for packet in self._packets.take(float(pts * self._info.time_base)):
+            track = self._info.tracks[packet.track]
+            shift = round(self._origin * self._info.time_base / track.time_base)
+            early = max(shift - packet.pts, 0) if self._origin and track.kind == "subtitle" else 0
+            if not self._origin:
+                yield packet
+            elif packet.pts >= shift or packet.pts + packet.duration > shift:
+                shift -= early
+                yield replace(packet, pts=packet.pts - shift, dts=packet.dts - shift, duration=packet.duration - early)
+
+    def remaining_packets(self) -> Iterator[Packet]:
+        """After the last frame: a badly interleaved source leaves sound in later segments."""
+        lag = self._reader.index.sound_lag if self._reader.index else math.inf
+        while self._info.tracks and self._last_pts < self.end + lag and self._next_segment():
+            yield from self.packets_before(math.inf)
+        yield from self.packets_before(math.inf)
+
+    def empty_error(self) -> VideoError:
+        index = self._reader.index
+        length = f", and it ends at {self._reader.seconds(index.end_pts):.3f} s" if index else ""
+        return VideoError(f"has no frames in the range from {self._start_seconds:g} s{length}; choose another range")
+
+    def _next_segment(self) -> Segment | None:
+        if self._failure:  # met while reading ahead, where it may not have mattered
+            raise self._failure
+        try:
+            segment = next(self._segments, None)
+        except FormatError as error:
+            self._failure = error
+            raise
+        if segment:
+            for packet in filter(self._overlaps, segment.packets):
+                self._packets.add(packet)
+            self._last_pts = segment.span.pts[-1] if segment.span else self._last_pts
+        return segment
+
+    def _overlaps(self, packet: Packet) -> bool:
+        ticks = self._info.tracks[packet.track].time_base / self._info.time_base
+        return (packet.pts + packet.duration) * ticks >= self.start and packet.pts * ticks < self.end
+
+    def _ticks(self, seconds: float) -> int:
+        """The first tick at or after a time. Whole microseconds, because the float 0.1 is past a frame at 0.1 s."""
+        return math.ceil(Fraction(round(Fraction(seconds) * 10**6), 10**6) / self._info.time_base)

@@ -1,0 +1,30 @@
+"""Holds sound and subtitle packets until the frames that they go with come by."""
+
+import heapq
+import math
+from collections import deque
+from collections.abc import Iterator
+
+from adatok_cli.media import Packet, VideoInfo
+
+
+class PacketQueue:
+    """Each track keeps its order, and none holds another up. One thread may add while another takes."""
+
+    def __init__(self, info: VideoInfo) -> None:
+        self._tick_seconds = [float(track.time_base) for track in info.tracks]
+        self._tracks: list[deque[Packet]] = [deque() for _ in info.tracks]
+
+    def add(self, packet: Packet) -> None:
+        self._tracks[packet.track].append(packet)
+
+    def take(self, before_seconds: float = math.inf) -> tuple[Packet, ...]:
+        """The packets that begin before a time, with the tracks interleaved."""
+        return tuple(heapq.merge(*(self._due(track, before_seconds) for track in self._tracks), key=self._seconds))
+
+    def _due(self, track: deque[Packet], before_seconds: float) -> Iterator[Packet]:
+        while track and self._seconds(track[0]) < before_seconds:
+            yield track.popleft()
+
+    def _seconds(self, packet: Packet) -> float:
+        return packet.pts * self._tick_seconds[packet.track]
