@@ -1,1 +1,20 @@
-""""""
+"""The command line: a file for each command. Only this package prints or exits."""
+
+import os
+import signal
+import sys
+
+
+def main() -> None:
+    # The codec spreads its own work over --threads. A pool for each matrix product would only slow the start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        from adatok_cli.batch.executors import exit_on_signal
+        from adatok_cli.cli.app import run
+
+        signal.signal(signal.SIGTERM, exit_on_signal)
+        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
+            signal.signal(signal.SIGHUP, exit_on_signal)
+        sys.exit(run(sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

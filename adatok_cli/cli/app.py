@@ -1,0 +1,73 @@
+"""The commands put together, and the one place where errors become exit codes."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup, TyperOption
+
+from adatok_cli.batch.outcome import describe_error
+from adatok_cli.cli import calibrate, decode, encode, export, inspect, train
+from adatok_cli.cli.console import complain, emit
+from adatok_cli.errors import AdatokError, UsageError
+
+BROKEN_PIPE_EXIT = 141  # as a shell reports a program that SIGPIPE ended
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # Python flushes stdout once more as it exits, and would print the same error.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return BROKEN_PIPE_EXIT
+
+
+app = typer.Typer(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+app.command()(encode.encode)
+app.command()(decode.decode)
+app.command()(inspect.inspect)
+app.command()(calibrate.calibrate)
+app.command()(export.export)
+app.command()(train.train)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        emit(f"adatok {version('adatok')}")
+        raise typer.Exit()
+
+
+@app.callback()
+def _adatok(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """A video codec that stores only the latent tokens that changed, and inpaints the rest."""
+
+
+def build_commands() -> TyperGroup:
+    group = typer.main.get_group(app)
+    for command in (group, *group.commands.values()):
+        for parameter in command.params:
+            if isinstance(parameter, TyperOption) and parameter.is_flag:
+                parameter.metavar = ""  # or the help shows <bool>, as if a flag took a value
+    return group
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line and give its exit code."""
+    try:
+        return build_commands().main(arguments or ["--help"], "adatok", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        complain(" ".join(error.format_message().split()))
+        return error.exit_code
+    except (AdatokError, OSError, MemoryError) as error:
+        complain(describe_error(error))
+        return 2 if isinstance(error, UsageError) else 1

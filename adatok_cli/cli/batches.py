@@ -1,0 +1,135 @@
+"""What `encode` and `decode` share: from the batch options to jobs, and from jobs to a report."""
+
+import os
+import sys
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from adatok_cli.batch.cluster import run_on_cluster
+from adatok_cli.batch.executors import Executor, Work, run_in_processes, run_in_turn
+from adatok_cli.batch.inputs import PIPE, find_inputs
+from adatok_cli.batch.outcome import Outcome
+from adatok_cli.batch.plan import Job, plan_jobs, take_shard
+from adatok_cli.cli.console import complain, say
+from adatok_cli.cli.progress import Update, progress_bar
+from adatok_cli.cli.report import Report
+from adatok_cli.cli.runtime import prepare_run
+from adatok_cli.cli.values import Shard
+from adatok_cli.errors import UsageError
+from adatok_cli.pipeline import Progress, thread_count
+
+
+def gather_inputs(
+    names: Sequence[str] | None, filelist: Path | None, recursive: bool, suffixes: Collection[str]
+) -> list[str]:
+    inputs = find_inputs(names or (), filelist, recursive=recursive, suffixes=suffixes)
+    for notice in inputs.notices:
+        complain(notice)
+    return inputs.names
+
+
+@dataclass(frozen=True)
+class Batch:
+    jobs: list[Job]
+    processes: int
+    threads: int  # for each job
+    scheduler: str | None
+    alone: bool  # the command named one file, so there is nothing to count
+
+    @classmethod
+    def plan(
+        cls,
+        inputs: list[str],
+        output: str | None,
+        output_dir: Path | None,
+        rename: Callable[[str], str],
+        *,
+        shard: Shard | None,
+        processes: int,
+        threads: int | None,
+        scheduler: str | None,
+        json: bool,
+    ) -> "Batch":
+        _check_pipes(inputs, output, scheduler, json)
+        if scheduler and processes > 1:
+            raise UsageError("the cluster's workers decide how many files run at once; leave out --jobs")
+        jobs = plan_jobs(inputs, output, output_dir, rename)
+        alone = len(jobs) == 1 and not shard
+        if shard:
+            jobs = take_shard(jobs, *shard)
+        if scheduler:  # Dask gives each job one of a worker's threads
+            return cls(jobs, 1, threads or 1, scheduler, alone)
+        processes = max(1, min(processes, len(jobs)))
+        return cls(jobs, processes, max(1, thread_count(threads) // processes), None, alone)
+
+    def model_name(self, name: str) -> str:
+        """A model's name or path, as this batch's workers will find it."""
+        return os.path.abspath(name) if self.scheduler and os.sep in name and os.path.exists(name) else name
+
+    def run(
+        self, work: Work, describe: Callable[[Outcome], str], verb: str, *, device: str, json: bool, quiet: bool
+    ) -> int:
+        """`describe` words a success, and `verb` is its past tense in the closing count. Gives the exit code."""
+        prepare = partial(prepare_run, self.threads, device, quiet=quiet)
+        if not self.scheduler:
+            prepare()  # an absent device is one error, not one for each file
+        report = Report(json)
+        label, unit = (os.path.basename(self.jobs[0].input), "frames") if self.alone else (verb, "files")
+        with progress_bar(label, unit, quiet=quiet) as update:
+            tally = _Tally(len(self.jobs), update)
+            progress = (lambda _, done, expected: update(done, expected)) if self.alone else tally.advance
+            with closing(self._executor()(partial(_prepared, prepare, work), self.jobs, progress)) as outcomes:
+                for outcome in outcomes:
+                    if outcome.status != "error" and not (quiet or json):
+                        say(describe(outcome) if outcome.status == "ok" else f"{outcome.input}: skipped, done before")
+                    report.add(outcome)
+                    if not self.alone:
+                        tally.finish(outcome.input)
+        if not self.alone and (report.exit_code or not quiet):
+            say(f"{report.counts['ok']} {verb}, {report.counts['skipped']} skipped, {report.counts['error']} failed")
+        return report.exit_code
+
+    def _executor(self) -> Executor:
+        if self.scheduler:
+            return partial(run_on_cluster, address=self.scheduler)
+        return partial(run_in_processes, processes=self.processes) if self.processes > 1 else run_in_turn
+
+
+class _Tally:
+    """Progress in files, counting the share that is done of those under way."""
+
+    def __init__(self, total: int, update: Update) -> None:
+        self.total, self.update, self.finished = total, update, 0
+        self.shares: dict[str, float] = {}
+
+    def advance(self, job: Job, done: int, expected: int | None) -> None:
+        self.shares[job.input] = min(done / expected, 0.99) if expected else 0
+        self._show()
+
+    def finish(self, name: str) -> None:
+        self.shares.pop(name, None)
+        self.finished += 1
+        self._show()
+
+    def _show(self) -> None:
+        self.update(self.finished + sum(self.shares.values()), self.total)
+
+
+def _prepared(prepare: Callable[[], None], work: Work, job: Job, progress: Progress) -> Outcome:
+    """Runs in whichever process has the job."""
+    prepare()
+    return work(job, progress)
+
+
+def _check_pipes(inputs: list[str], output: str | None, scheduler: str | None, json: bool) -> None:
+    if output == PIPE and json:
+        raise UsageError("--json and -o - would both write to stdout; leave one out")
+    if output == PIPE and sys.stdout.isatty():
+        raise UsageError("-o - writes binary data, and stdout is a terminal; pipe it to a program or name a file")
+    if PIPE in inputs and sys.stdin.isatty():
+        raise UsageError("- reads stdin, which is a terminal; pipe a file in or name one")
+    if scheduler and PIPE in (*inputs, output):
+        raise UsageError("a cluster's workers cannot reach this pipe; name files, or leave out --scheduler")

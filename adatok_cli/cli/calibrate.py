@@ -1,0 +1,137 @@
+"""adatok calibrate"""
+
+from dataclasses import asdict
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from adatok_cli.batch.inputs import PIPE, VIDEO_SUFFIXES
+from adatok_cli.batch.outcome import Outcome, attempt
+from adatok_cli.cli import options
+from adatok_cli.cli.batches import gather_inputs
+from adatok_cli.cli.console import emit, emit_table
+from adatok_cli.cli.progress import progress_bar
+from adatok_cli.cli.report import Report
+from adatok_cli.cli.runtime import prepare_run
+from adatok_cli.errors import UsageError
+from adatok_cli.text import counted, format_bitrate, format_bytes, format_seconds
+
+if TYPE_CHECKING:
+    from adatok_cli.container.header import Goal
+    from adatok_cli.encoder import EncodeSettings
+
+
+def calibrate(
+    videos: Annotated[
+        list[str] | None, Argument(metavar="VIDEO", help="Video files or folders of numbered images.")
+    ] = None,
+    keep_rate: options.KeepRate = None,
+    psnr: options.Psnr = None,
+    bitrate: options.Bitrate = None,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw quality and size against keep rate: .png, .svg or .pdf.")
+    ] = None,
+    backbone: options.Backbone = "lite",
+    reference: options.Reference = None,
+    exact: options.Exact = False,
+    restart: options.Restart = None,
+    start: options.Start = None,
+    duration: options.Duration = None,
+    size: options.Size = None,
+    fps: options.Fps = None,
+    no_audio: options.NoAudio = False,
+    filelist: options.Filelist = None,
+    recursive: options.Recursive = False,
+    force: options.Force = False,
+    json: options.Json = False,
+    quiet: options.Quiet = False,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+) -> int:
+    """Find the one tau that gives a keep rate, a PSNR or a bit rate over all the videos."""
+    prepare_run(threads, device, quiet=quiet)
+    from adatok_cli.batch.goals import choose_goal
+    from adatok_cli.encoder import EncodeSettings
+
+    if not (goal := choose_goal(keep_rate, psnr, bitrate)):
+        raise UsageError("calibrate needs a target; give --keep-rate, --psnr or --bitrate")
+    names = gather_inputs(videos, filelist, recursive, VIDEO_SUFFIXES)
+    if PIPE in names:
+        raise UsageError("calibrate reads each video more than once, so it cannot take a pipe; name a file")
+    settings = EncodeSettings(
+        backbone=backbone,
+        reference=reference,
+        exact=exact,
+        restart_seconds=restart,
+        audio=not no_audio,
+        start_seconds=start,
+        duration_seconds=duration,
+        size=size and tuple(size),
+        fps=fps,
+        device=device,
+        threads=threads,
+    )
+    label = names[0] if len(names) == 1 else counted(len(names), "clip")
+    outcome = attempt(label, lambda: _search(label, [Path(name) for name in names], goal, settings, plot, force, quiet))
+    if outcome.facts and not (json or quiet):
+        _print_sweep(outcome.facts["sweep"])
+    if outcome.status == "ok" and not json:
+        emit(_describe(outcome.facts))
+    report = Report(json)
+    report.add(outcome)
+    return report.exit_code
+
+
+def _search(
+    label: str,
+    sources: list[Path],
+    goal: "Goal",
+    settings: "EncodeSettings",
+    plot: Path | None,
+    force: bool,
+    quiet: bool,
+) -> Outcome:
+    from adatok_cli import calibration
+    from adatok_cli.batch.goals import describe_miss
+    from adatok_cli.pictures.figure import check_plot_target
+    from adatok_cli.pictures.sweep import plot_sweep
+
+    if plot:
+        check_plot_target(plot, force=force, inputs=sources)
+    with progress_bar("calibrating", "trials", quiet=quiet) as update:
+        trials = count(1)
+        found = calibration.calibrate(
+            sources, goal, settings, sweep=bool(plot), progress=lambda _: update(next(trials), None)
+        )
+    if plot:
+        plot_sweep(found, Path(label).name, plot, force=force)
+    sweep = [asdict(point) for point in found.points]
+    if not found.reached:  # with no tau, so that a script cannot take the nearest one for the answer
+        facts = {"tau": None, "nearest": asdict(found.chosen), "sweep": sweep}
+        return Outcome(label, "error", facts, found.notices, describe_miss(goal, found.chosen))
+    totals = ("sampled_frames", "total_frames", "source_bytes", "estimated_bytes", "estimated_encode_seconds")
+    facts = {**asdict(found.chosen), **{name: getattr(found, name) for name in totals}, "sweep": sweep}
+    return Outcome(label, "ok", facts, found.notices)
+
+
+def _print_sweep(points: list[dict[str, Any]]) -> None:
+    rows = [["tau", "kept", "bit rate", "PSNR" if points[0]["psnr_db"] is not None else ""]]
+    for point in points:
+        quality = "" if point["psnr_db"] is None else f"{point['psnr_db']:.2f} dB"
+        rows.append(
+            [f"{point['tau']:.4g}", f"{point['keep_rate']:.1%}", format_bitrate(point["bits_per_second"]), quality]
+        )
+    emit_table(rows)
+
+
+def _describe(facts: dict[str, Any]) -> str:
+    parts = [] if facts["psnr_db"] is None else [f"{facts['psnr_db']:.1f} dB"]
+    size = facts["estimated_bytes"]
+    parts.append(f"{facts['keep_rate']:.1%} of tokens kept")
+    parts.append(f"about {format_bytes(size)} ({size / facts['source_bytes']:.0%} of the source)")
+    parts.append(f"about {format_seconds(facts['estimated_encode_seconds'])} to encode")
+    if facts["sampled_frames"] < facts["total_frames"]:
+        parts.append(f"judged from {facts['sampled_frames']:,} of {facts['total_frames']:,} frames")
+    return f"tau {facts['tau']:.4g}: {', '.join(parts)}"

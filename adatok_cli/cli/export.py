@@ -1,0 +1,63 @@
+"""adatok export"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from adatok_cli.batch.inputs import TOKEN_SUFFIX
+from adatok_cli.batch.outcome import Outcome, attempt
+from adatok_cli.cli import options
+from adatok_cli.cli.console import say
+from adatok_cli.cli.report import Report
+from adatok_cli.cli.runtime import prepare_run
+from adatok_cli.errors import UsageError
+from adatok_cli.text import format_bytes
+
+
+def export(
+    file: Annotated[str, Argument(metavar="FILE", help="An .adatok file.")],
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="Default: a.mp4.adatok becomes a.mp4.safetensors.")
+    ] = None,
+    dense: Annotated[bool, Option("--dense", help="Write every latent, the dropped ones refilled.")] = False,
+    fill: options.Fill = "lit",
+    lit: options.Lit = None,
+    first_frame: Annotated[int, options.part_option(min=0, metavar="N", help="Begin at this frame, from 0.")] = 0,
+    frames: Annotated[int | None, options.part_option(min=1, metavar="N", help="Stop after this many.")] = None,
+    force: options.Force = False,
+    json: options.Json = False,
+    quiet: options.Quiet = False,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+) -> int:
+    """Write a file's kept tokens, their positions and the mask as safetensors."""
+    from adatok_cli.api.export import export_tokens
+
+    if not dense and (lit or fill != "lit"):
+        raise UsageError("--fill and --lit refill dropped tokens, which only --dense writes")
+    target = output or Path(file.removesuffix(TOKEN_SUFFIX) + ".safetensors")
+    prepare_run(threads, device, quiet=quiet)
+
+    def work() -> Outcome:
+        shapes = export_tokens(
+            Path(file),
+            target,
+            dense=dense,
+            start=first_frame,
+            frames=frames,
+            fill=fill,
+            lit=lit,
+            device=device,
+            threads=threads,
+            force=force,
+        )
+        size = target.stat().st_size
+        if not (quiet or json):
+            tensors = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
+            say(f"{file} -> {target}  {format_bytes(size)}: {tensors}")
+        return Outcome(file, facts={"output": str(target), "bytes": size, "tensors": shapes})
+
+    report = Report(json)
+    report.add(attempt(file, work))
+    return report.exit_code

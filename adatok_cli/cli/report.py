@@ -1,0 +1,29 @@
+"""Telling what became of each input, and turning that into an exit code."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from adatok_cli.batch.outcome import Outcome
+from adatok_cli.cli.console import complain, emit_json
+
+
+@dataclass
+class Report:
+    json: bool
+    counts: Counter[str] = field(default_factory=Counter)  # by status
+    misuses: int = 0
+
+    def add(self, outcome: Outcome) -> None:
+        self.counts[outcome.status] += 1
+        self.misuses += outcome.misuse
+        for text in (*outcome.notices, outcome.error):
+            if text:
+                complain(text if text.startswith(outcome.input) else f"{outcome.input}: {text}")
+        if self.json:
+            emit_json(outcome.as_record())
+
+    @property
+    def exit_code(self) -> int:
+        if not self.counts["error"]:
+            return 0
+        return 2 if self.misuses == self.counts.total() else 1
