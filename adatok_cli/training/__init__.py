@@ -1,1 +1,1 @@
-""""""
+"""Training LIT and the restorer: data, losses and the loop."""

@@ -1,0 +1,64 @@
+"""A step's tokens as images that can be moved and filtered, and back."""
+
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adatok_cli.backbones.protocol import Backbone, Invertible
+from adatok_cli.coding import HeldStep
+from adatok_cli.lit.flow import halve
+from adatok_cli.picture import SAMPLE_MAX, TOKEN_PIXELS, Picture, layout_for
+
+Images = list[Tensor]  # each [1, channels, height, width], all covering the same area
+
+
+class Canvas(Protocol):
+    def draw(self, step: HeldStep) -> Images: ...
+
+    def read(self, images: Images) -> Tensor:
+        """Give latents, [rows, columns, channels]."""
+
+    def guide(self, images: Images) -> Tensor:
+        """The image to estimate motion on."""
+
+
+def canvas_for(backbone: Backbone) -> Canvas:
+    return PixelCanvas(backbone) if isinstance(backbone, Invertible) else LatentCanvas()
+
+
+class LatentCanvas:
+    """The grid of latents itself, in which motion is mostly a fraction of a token."""
+
+    def draw(self, step: HeldStep) -> Images:
+        return [torch.tensor(step.latents).permute(2, 0, 1)[None]]
+
+    def read(self, images: Images) -> Tensor:
+        return images[0][0].permute(1, 2, 0)
+
+    def guide(self, images: Images) -> Tensor:
+        return images[0]
+
+
+class PixelCanvas:
+    """The pixels that the latents stand for: luma, then both chroma planes."""
+
+    def __init__(self, backbone: Invertible) -> None:
+        self.backbone = backbone
+
+    def draw(self, step: HeldStep) -> Images:
+        picture = step.picture if step.latents is None else self.backbone.to_picture(step.latents)
+        assert picture is not None
+        luma, *chroma = picture.planes
+        return [torch.from_numpy(np.array(planes, np.float32))[None] for planes in ([luma], chroma)]
+
+    def read(self, images: Images) -> Tensor:
+        luma, chroma = (image[0].round().clamp_(0, SAMPLE_MAX).numpy() for image in images)
+        picture = Picture.empty(layout_for(luma.shape[1] // TOKEN_PIXELS, luma.shape[2] // TOKEN_PIXELS))
+        for target, plane in zip(picture.planes, (*luma, *chroma), strict=True):
+            target[:] = plane
+        return torch.from_numpy(self.backbone.to_latents(picture))
+
+    def guide(self, images: Images) -> Tensor:
+        return halve(images[0])

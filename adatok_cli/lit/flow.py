@@ -1,0 +1,94 @@
+"""Motion of dropped tokens, inferred from the kept ones around them.
+
+The encoder's block search cannot do this job: a dropped token is a copy of its past, so it matches best unmoved.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+COARSEST_SIDE = 6
+MAX_LEVELS = 4
+# What the evidence of a wider area counts for, against that of the next narrower one. It decides only where the
+# narrower one has nothing kept or no texture.
+WIDER_WEIGHT = 0.07
+DAMPING = 1e-4
+
+
+def estimate_flow(target: Tensor, source: Tensor, kept: Tensor) -> Tensor:
+    """Coarse-to-fine Lucas-Kanade, fitted on the kept tokens of `target` alone.
+
+    Images are [1, channels, height, width] and `kept` is [1, 1, rows, columns] in 0 to 1. The result is
+    [1, 2, h, w] on a coarse grid: where each point lies in `source`, as an (x, y) offset in half image sides.
+    """
+    cell = 4 if target.shape[-1] > kept.shape[-1] else 1
+    levels = [(target, source, functional.interpolate(kept, target.shape[-2:]))]
+    while len(levels) < MAX_LEVELS and min(levels[-1][0].shape[-2:]) >= 2 * COARSEST_SIDE:
+        target, source, weight = (halve(image) for image in levels[-1])
+        levels.append((target, source, weight))
+    flow = target.new_zeros(1, 2, 1, 1)
+    for level in (*reversed(levels), levels[0]):  # the finest twice
+        flow = _refine(flow, *level, cell)
+    return flow
+
+
+def warp(image: Tensor, flow: Tensor, mode: str = "bicubic") -> Tensor:
+    """Sample a [1, channels, height, width] image along a flow of any resolution."""
+    height, width = image.shape[-2:]
+    grid = _resize(flow, image)
+    grid[:, 0] += (torch.arange(width) * 2 + 1) / width - 1
+    grid[:, 1] += (torch.arange(height)[:, None] * 2 + 1) / height - 1
+    return functional.grid_sample(image, grid.permute(0, 2, 3, 1), mode, "border", align_corners=False)
+
+
+def halve(image: Tensor) -> Tensor:
+    return _pool(image, 2)
+
+
+def blur(image: Tensor) -> Tensor:
+    """The 3x3 binomial filter."""
+    padded = functional.pad(image, (1, 1, 1, 1), mode="replicate")
+    across = (padded[..., :-2] + padded[..., 2:]).add_(padded[..., 1:-1], alpha=2)
+    return (across[..., :-2, :] + across[..., 2:, :]).add_(across[..., 1:-1, :], alpha=2).div_(16)
+
+
+def _refine(flow: Tensor, target: Tensor, source: Tensor, weight: Tensor, cell: int) -> Tensor:
+    height, width = target.shape[-2:]
+    half_sides = torch.tensor([width / 2, height / 2]).view(1, 2, 1, 1)
+    moved = warp(source, flow, "bilinear")
+    padded = functional.pad(moved + target, (1, 1, 1, 1), mode="replicate") / 4
+    dx, dy = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2], padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
+    error = target - moved
+    products = torch.stack([dx * dx, dx * dy, dy * dy, dx * error, dy * error, error * error], 1).sum(2)
+    sums = _pool(products * weight, cell)
+    # Cells that no motion explains, such as uncovered background, must not drag their neighbours along.
+    misfit = sums[:, 5:]
+    sums = sums / (misfit + misfit.mean() + 1e-12)
+    old = _resize(flow, sums) * half_sides
+    xx, xy, yy, ex, ey = sums[0, :5]
+    old_x, old_y = old[0]
+    # Solving for the whole motion rather than its update lets cells without evidence take their neighbours' motion.
+    system = torch.stack([xx, xy, yy, ex + xx * old_x + xy * old_y, ey + xy * old_x + yy * old_y])
+    xx, xy, yy, ex, ey = _spread(system[None])[0]
+    damping = DAMPING * (xx + yy) + 1e-6
+    xx, yy, ex, ey = xx + damping, yy + damping, ex + damping * old_x, ey + damping * old_y
+    solved = torch.stack([yy * ex - xy * ey, xx * ey - xy * ex]) / (xx * yy - xy * xy)
+    return (old + (solved - old).clamp(-2, 2)) / half_sides
+
+
+def _spread(sums: Tensor) -> Tensor:
+    """Add to each cell's sums those of ever wider areas, at ever less weight."""
+    if max(sums.shape[-2:]) == 1:
+        return sums
+    return blur(sums).add_(_resize(_spread(_pool(sums, 3)), sums), alpha=WIDER_WEIGHT)
+
+
+def _pool(image: Tensor, factor: int) -> Tensor:
+    height, width = image.shape[-2:]
+    if height % factor or width % factor:
+        return functional.adaptive_avg_pool2d(image, (-(-height // factor), -(-width // factor)))
+    return functional.avg_pool2d(image, factor)
+
+
+def _resize(image: Tensor, like: Tensor) -> Tensor:
+    return functional.interpolate(image, like.shape[-2:], mode="bilinear")

@@ -1,0 +1,71 @@
+"""LIT over one run of steps."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from adatok_cli.backbones.protocol import Backbone, Invertible
+from adatok_cli.coding import Coding, HeldStep
+from adatok_cli.lit.candidates import Guesses
+from adatok_cli.lit.features import Describer, bands_for, describe, unit_for
+from adatok_cli.lit.hardware import batch_steps, fast_precision, in_batches, upload
+from adatok_cli.lit.model import Lit, Memory, correction, within_bound
+
+CPU_BATCH_TOKENS = 1 << 13
+
+
+class Inpainter:
+    """Refills one run. LIT's memory of earlier steps carries over, so the batch size does not show in the result."""
+
+    def __init__(self, lit: Lit, backbone: Backbone, coding: Coding) -> None:
+        self.lit, self.backbone, self.coding = lit, backbone, coding
+        self.device = next(lit.parameters()).device
+        self.bands = bands_for(backbone, agnostic=not lit.config.backbone_hash).to(self.device)
+        self.unit = unit_for(backbone.spec, coding)
+        self.memory: Memory | None = None
+
+    def run(self, guesses: Iterable[Guesses]) -> Iterator[HeldStep]:
+        describer = Describer(self.backbone.spec, self.coding)
+        described = ((each, describer.context(each)) for each in guesses)
+        return in_batches(described, self._batch_steps, self._refill)
+
+    def changes(self, batch: list[tuple[Guesses, Tensor]]) -> list[Tensor]:
+        """What to add to each step's latents, on the device. Steps with no candidates are passed over."""
+        features, uploaded = [], []
+        for guesses, context in batch:
+            if guesses.differences is not None and guesses.held is not None:
+                differences = upload(guesses.differences, self.device)
+                raw = upload(guesses.held, self.device) if self.lit.config.raw_channels else None
+                context = upload(context, self.device)
+                described, reach = describe(context, differences, raw, self.bands, self.unit, self.coding.tau)
+                features.append(described)
+                uploaded.append((guesses.step, differences, reach))
+        if not features:
+            return []
+        with fast_precision(self.device):
+            outputs, memory = self.lit(torch.stack(features)[None], self.coding.reference, self.memory)
+        changes = []
+        for output, (step, differences, reach) in zip(outputs[0].float(), uploaded, strict=True):
+            change = correction(output, differences, reach, self.bands, self.unit)
+            if self.coding.exact:
+                change = within_bound(change, torch.tensor(step.mask, device=self.device), self.coding.tau)
+            changes.append(change)
+        self.memory = memory
+        return changes
+
+    def _batch_steps(self, first: tuple[Guesses, Tensor]) -> int:
+        return batch_steps(self.device, first[0].step.mask.size, CPU_BATCH_TOKENS)
+
+    def _refill(self, batch: list[tuple[Guesses, Tensor]]) -> list[HeldStep]:
+        changes = iter(self.changes(batch))
+        return [each.step if each.differences is None else self._apply(each, next(changes)) for each, _ in batch]
+
+    def _apply(self, guesses: Guesses, change: Tensor) -> HeldStep:
+        assert guesses.held is not None
+        latents = change.cpu().add_(guesses.held).numpy()
+        if guesses.step.picture is None:
+            return replace(guesses.step, latents=latents)
+        assert isinstance(self.backbone, Invertible)
+        return replace(guesses.step, picture=self.backbone.to_picture(latents))

@@ -1,0 +1,57 @@
+"""What the decoder calls: one run of held steps through LIT and the restorer."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from typing import Literal
+
+from adatok_cli.backbones.protocol import Backbone
+from adatok_cli.coding import Coding, HeldStep
+from adatok_cli.device import resolve_device
+from adatok_cli.lit.candidates import guess_run
+from adatok_cli.lit.canvas import canvas_for
+from adatok_cli.lit.files import load_lit, load_restorer
+from adatok_cli.lit.inpaint import Inpainter
+from adatok_cli.lit.restore import restore_run
+from adatok_cli.lit.restorer import Restorable
+from adatok_cli.pipeline import prefetch
+
+Fill = Literal["lit", "copy"]
+
+
+def inpaint_run(
+    steps: Iterable[HeldStep],
+    backbone: Backbone,
+    coding: Coding,
+    *,
+    fill: Fill,
+    lit: str | None,
+    device: str,
+    threads: int,
+) -> Iterator[HeldStep]:
+    """Refill the steps from one restart to the next. `lit` is small, paper, a file, or None for the default."""
+    if fill == "copy" or coding.tau == 0:
+        yield from steps
+        return
+    inpainter = Inpainter(load_lit(lit, backbone, coding.reference, resolve_device(device)), backbone, coding)
+    with prefetch(guess_run(steps, canvas_for(backbone), coding), int(threads > 1)) as guesses:
+        yield from inpainter.run(guesses)
+
+
+def refill_run(
+    steps: Iterable[HeldStep],
+    backbone: Backbone,
+    coding: Coding,
+    *,
+    fill: Fill,
+    lit: str | None,
+    device: str,
+    threads: int,
+) -> Iterator[HeldStep]:
+    """`inpaint_run`, then the backbone's restorer if it has one. Exact storage has no quantiser to restore from."""
+    refilled = inpaint_run(steps, backbone, coding, fill=fill, lit=lit, device=device, threads=threads)
+    with ExitStack() as stack:
+        if isinstance(backbone, Restorable) and coding.storage == "blocks" and coding.tau > 0:
+            restorer = load_restorer(backbone.restorer, resolve_device(device))
+            refilled = stack.enter_context(prefetch(refilled, int(threads > 1)))
+            refilled = restore_run(refilled, restorer, backbone.spec, coding)
+        yield from refilled

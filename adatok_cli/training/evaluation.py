@@ -1,0 +1,56 @@
+"""What a trained network gains on excerpts that it has not seen."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from adatok_cli.backbones.protocol import Backbone, Invertible
+from adatok_cli.coding import HeldStep
+from adatok_cli.lit.candidates import guess_run
+from adatok_cli.lit.canvas import canvas_for
+from adatok_cli.lit.inpaint import Inpainter
+from adatok_cli.lit.model import Lit
+from adatok_cli.lit.restore import restore_run
+from adatok_cli.lit.restorer import Restorer
+from adatok_cli.media import FrameShape, Planes
+from adatok_cli.tokens.stream import choose_coding
+from adatok_cli.training.coded import held_from_frames, held_from_latents, tau_keeping
+
+PAPER_KEEP_RATE = 0.62
+SAMPLED_EVERY_STEPS = 3  # for a pretrained image decoder, which takes far longer than everything else here
+
+
+def gains_db(
+    network: Lit | Restorer, backbone: Backbone, latents: np.ndarray, frames: Sequence[Planes], shape: FrameShape
+) -> dict[str, float]:
+    """PSNR against `frames` with the network less that without: `default` settings, and `exact` at 62% kept."""
+    latents = np.array(latents, np.float32)
+    reference = "last-kept" if isinstance(network, Lit) and "motion" not in network.config.references else None
+    codings = {"default": choose_coding(backbone, None, reference, False)}
+    if isinstance(network, Lit):
+        codings["exact"] = choose_coding(backbone, tau_keeping(latents, PAPER_KEEP_RATE), "last-kept", True)
+    gains = {}
+    for name, coding in codings.items():
+        if coding.storage == "blocks":
+            held = held_from_frames(frames, shape, backbone, coding)
+        else:
+            held = held_from_latents(latents, backbone.spec, coding)
+        if isinstance(network, Lit):
+            improved = Inpainter(network, backbone, coding).run(guess_run(held, canvas_for(backbone), coding))
+        else:
+            improved = restore_run(held, network, backbone.spec, coding)
+        before, after = (_squared_error(steps, backbone, frames, shape) for steps in (held, list(improved)))
+        gains[name] = float(10 * np.log10((before + 1) / (after + 1)))
+    return gains
+
+
+def _squared_error(steps: Sequence[HeldStep], backbone: Backbone, frames: Sequence[Planes], shape: FrameShape) -> float:
+    if backbone.spec.frame_stride == 1 and not isinstance(backbone, Invertible):
+        steps, frames = steps[1::SAMPLED_EVERY_STEPS], frames[1::SAMPLED_EVERY_STEPS]
+    decoded = [step.picture.to_planes(shape) for step in steps if step.picture is not None]
+    decoded = decoded or list(backbone.decode((step.latents for step in steps if step.latents is not None), shape))
+    return sum(
+        float(np.square(np.subtract(ours, theirs, dtype=np.float32)).sum())
+        for planes, source in zip(decoded, frames, strict=False)
+        for ours, theirs in zip(planes, source, strict=True)
+    )

@@ -1,0 +1,104 @@
+"""One whole training run: from videos to a weights file."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+
+from adatok_cli.backbones import load_backbone
+from adatok_cli.backbones.protocol import Backbone, Invertible
+from adatok_cli.device import resolve_device
+from adatok_cli.errors import UsageError
+from adatok_cli.lit.files import config_for, serialise
+from adatok_cli.lit.model import Lit
+from adatok_cli.output import atomic_output, check_target
+from adatok_cli.training.evaluation import gains_db
+from adatok_cli.training.excerpts import Excerpt, Framing, cached_latents, digest, plan_excerpts, read_excerpt
+from adatok_cli.training.lit_task import LitTask
+from adatok_cli.training.loop import Fitted, Progress, fit
+from adatok_cli.training.restorer_task import RestorerTask
+
+Network = Literal["lit", "agnostic", "restorer"]
+
+MAX_HELD_BACK = 6
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    backbone: str
+    network: Network
+    lit_size: str
+    framing: Framing
+    minutes: float  # for making examples and training; encoding the excerpts and the last check come on top
+    memory_gib: float  # for examples
+    cache: Path
+    device: str
+
+    def __post_init__(self) -> None:
+        for option, value in (("--minutes", self.minutes), ("--memory", self.memory_gib)):
+            if not (math.isfinite(value) and value > 0):
+                raise UsageError(f"{option} must be a number above 0, not {value}")
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    parameters: int
+    fitted: Fitted
+    held_back: list[tuple[Path, dict[str, float]]]  # each excerpt's video, and `gains_db`
+
+
+def train(
+    videos: Sequence[Path], target: Path, settings: TrainSettings, *, force: bool, progress: Progress
+) -> TrainResult:
+    """Running it again after an interruption goes on where it stopped."""
+    check_target(target, force=force, inputs=videos)
+    backbone = load_backbone(settings.backbone, settings.device)
+    if settings.network != "lit" and not isinstance(backbone, Invertible):
+        raise UsageError(f"--network {settings.network} learns from pixels; leave out --backbone")
+    training, held_back = _split(plan_excerpts(videos, settings.framing))
+    latents = []
+    for excerpt in training + held_back:
+        latents.append(cached_latents(excerpt, settings.framing, backbone, settings.cache))
+        progress("excerpts", len(latents), len(training + held_back))
+    task = _task(settings, backbone, latents[: len(training)])
+    run = (
+        target.resolve(),
+        training,
+        backbone.spec.weights_hash,
+        replace(settings, minutes=1, memory_gib=1, device=""),
+    )
+    checkpoint = settings.cache / f"checkpoint-{digest(run):016x}.safetensors"
+    fitted = fit(task, settings.minutes * 60, int(settings.memory_gib * 2**30) + 1, checkpoint, progress)
+    with atomic_output(target, force=force, inputs=videos) as temporary:
+        temporary.write_bytes(serialise(task.network))
+    checkpoint.unlink()
+    task.network.requires_grad_(False)
+    gains = []
+    for excerpt, unseen in zip(held_back, latents[len(training) :], strict=True):
+        frames, shape = read_excerpt(excerpt, settings.framing, backbone.spec.pixel_format)
+        gains.append((excerpt.video, gains_db(task.network, backbone, unseen, frames, shape)))
+        progress("checks", len(gains), len(held_back))
+    return TrainResult(sum(parameter.numel() for parameter in task.network.parameters()), fitted, gains)
+
+
+def _split(plans: list[list[Excerpt]]) -> tuple[list[Excerpt], list[Excerpt]]:
+    """Hold back about one video in eight, or of a single video one excerpt in eight."""
+    groups = plans if len(plans) > 1 else [[excerpt] for excerpt in plans[0]]
+    count = min(MAX_HELD_BACK, -(-(len(groups) - 1) // 8))
+    held = {(2 * index + 1) * len(groups) // (2 * count) for index in range(count)}
+    training = [excerpt for index, group in enumerate(groups) if index not in held for excerpt in group]
+    return training, [groups[index][len(groups[index]) // 2] for index in sorted(held)]
+
+
+def _task(settings: TrainSettings, backbone: Backbone, excerpts: Sequence[np.ndarray]) -> LitTask | RestorerTask:
+    device = resolve_device(settings.device)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        if settings.network == "restorer":
+            return RestorerTask(backbone, excerpts, device)
+        config = config_for(backbone, settings.lit_size, agnostic=settings.network == "agnostic")
+        return LitTask(Lit(config), backbone, excerpts, device)
