@@ -1,0 +1,102 @@
+"""What a source says about itself: the part that is kept, and names for the part that is not."""
+
+import re
+import struct
+from fractions import Fraction
+
+import av
+from av.container import InputContainer
+
+from adatok_cli.media import Chapter, FieldOrder
+from adatok_cli.video.pixels import Orientation, is_rgb
+
+# These describe the old file's bytes, not the film, and each muxer writes its own.
+_MUXER_TAGS = re.compile(
+    r"major_brand|minor_version|compatible_brands|encoder|software|handler_name|vendor_id|alpha_mode|rotate"
+    r"|(duration|bps|number_of_frames|number_of_bytes|_statistics_\w+)(-\w+)?",
+    re.IGNORECASE,
+)
+_LOST_SIDE_DATA = {
+    "DOVI_RPU_BUFFER": "Dolby Vision metadata is not kept, only the picture under it and its HDR tags",
+    "DYNAMIC_HDR_PLUS": "HDR10+ metadata is not kept, only the picture and its HDR10 tags",
+    "A53_CC": "closed captions inside the video track are not kept",
+    "SPHERICAL": "the 360-degree projection is not kept",
+    "STEREO3D": "the 3D layout tag is not kept",
+    "ICC_PROFILE": "the ICC profile is not kept",
+}
+_BOTTOM_FIRST = (3, 5)  # of FFmpeg's field orders
+
+
+def kept_tags(metadata: dict[str, str]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in metadata.items()
+        if not _MUXER_TAGS.fullmatch(name) and (name, value) != ("language", "und")
+    }
+
+
+def chapters_of(container: InputContainer) -> tuple[Chapter, ...]:
+    return tuple(
+        Chapter(chapter["start"] * time_base, chapter["end"] * time_base, kept_tags(chapter["metadata"]))
+        for chapter in container.chapters()
+        if (time_base := chapter["time_base"])
+    )
+
+
+def chapters_within(chapters: tuple[Chapter, ...], start: Fraction, end: Fraction | None) -> tuple[Chapter, ...]:
+    """Cut chapters to a span of seconds, whose start becomes time 0."""
+    cut = (
+        Chapter(
+            max(chapter.start_seconds, start) - start,
+            (chapter.end_seconds if end is None else min(chapter.end_seconds, end)) - start,
+            chapter.tags,
+        )
+        for chapter in chapters
+    )
+    return tuple(chapter for chapter in cut if chapter.end_seconds > chapter.start_seconds)
+
+
+def field_order_of(picture: av.VideoFrame, stream: av.VideoStream, orientation: Orientation) -> FieldOrder:
+    if not picture.interlaced_frame or orientation.transposed:
+        return "progressive"
+    bottom_first = (stream.codec_context.field_order in _BOTTOM_FIRST) != (orientation.row_step < 0)
+    return "bottom-first" if bottom_first else "top-first"
+
+
+def mastering_display_of(picture: av.VideoFrame) -> tuple[int, ...]:
+    data = picture.side_data.get("MASTERING_DISPLAY_METADATA")
+    if data is None:
+        return ()
+    # Ten fractions (x and y of red, green, blue and white; least and most light), then whether each part is set.
+    *terms, has_primaries, has_light = struct.unpack_from("22i", bytes(data))
+    if not (has_primaries and has_light):
+        return ()
+    values = [Fraction(top, bottom or 1) for top, bottom in zip(terms[::2], terms[1::2], strict=True)]
+    points = [round(value * 50_000) for value in values[2:6] + values[:2] + values[6:8]]
+    return (*points, round(values[9] * 10_000), round(values[8] * 10_000))
+
+
+def content_light_of(picture: av.VideoFrame) -> tuple[int, ...]:
+    data = picture.side_data.get("CONTENT_LIGHT_LEVEL")
+    return () if data is None else struct.unpack_from("2I", bytes(data))
+
+
+def losses(picture: av.VideoFrame, keeps_chroma: bool) -> list[str]:
+    """Notices for what the first picture has and the frames will not."""
+    notices = [notice for name, notice in _LOST_SIDE_DATA.items() if name in picture.side_data]
+    layout = picture.format
+    if not keeps_chroma and is_rgb(picture):
+        notices.append("RGB is stored as YUV 4:2:0, with colour at half the resolution")
+    elif not keeps_chroma and len(layout.components) >= 3 and layout.chroma_height(4) == 4:
+        kind = {4: "4:4:4", 2: "4:2:2"}.get(layout.chroma_width(4), "4:1:1")
+        notices.append(f"{kind} chroma is stored as 4:2:0")
+    if (bits := layout.components[0].bits) > 12:
+        notices.append(f"{bits}-bit samples are stored in 12 bits")
+    return notices
+
+
+def is_transparent(picture: av.VideoFrame) -> bool:
+    """Looks at the samples, as every GIF and many PNGs have an alpha channel that hides nothing."""
+    if not picture.format.has_palette and not any(component.is_alpha for component in picture.format.components):
+        return False
+    return bool(picture.to_ndarray(format="rgba", threads=1)[..., 3].min() < 255)

@@ -1,0 +1,127 @@
+"""Opening FFmpeg containers so that they touch nothing but the file or stream that they are given."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import av
+from av.container import InputContainer, OutputContainer
+
+from adatok_cli.errors import VideoError
+
+MAX_PIXELS = 8192 * 8192
+
+# Playlists (concat, hls, dash, sdp) and name patterns (image2) are left out: they open other files.
+_VIDEO_FORMATS = (
+    "mov,matroska,avi,mpegts,mpeg,flv,live_flv,asf,ogg,nut,mxf,dv,rm,wtv,gxf,dhav,swf,yuv4mpegpipe,ivf,obu,av1,"
+    "h261,h263,h264,hevc,vvc,m4v,mpegvideo,vc1,dnxhd,dirac,mjpeg,mpjpeg,gif,apng,bink,smk,flic,nsv,nuv,cine,ser"
+)
+_IMAGE_FORMATS = "png_pipe,jpeg_pipe,bmp_pipe,tiff_pipe,webp_pipe,ppm_pipe,pgm_pipe"
+_SOUND_FORMATS = "mp3,wav,flac,aac,ac3,aiff"  # opened to say that they hold no video
+_FORMATS = f"{_VIDEO_FORMATS},{_IMAGE_FORMATS},{_SOUND_FORMATS}"
+_QUICKTIME_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
+
+# Some demuxers skip damage and say so only in their log, which therefore has to be on, though never printed.
+av.logging.set_level(av.logging.ERROR)
+av.logging.set_skip_repeated(False)
+logging.getLogger("libav").addHandler(logging.NullHandler())
+logging.getLogger("libav").propagate = False
+
+
+class Pipe:
+    """A stream that cannot seek, for FFmpeg to read or write.
+
+    PyAV prints and drops a KeyboardInterrupt raised inside its callbacks, and FFmpeg takes that for the end of the
+    stream. A suspended generator resumes inside its own `try`, so no interrupt can slip past the one here.
+    """
+
+    def __init__(self, method: str, call: Callable[[Any], Any]) -> None:
+        self._failures: list[BaseException] = []
+        relay = self._relay(call, self._failures)
+        next(relay)
+        setattr(self, method, relay.send)
+
+    @staticmethod
+    def _relay(call: Callable[[Any], Any], failures: list[BaseException]) -> Generator[Any, Any, None]:
+        result = None
+        try:
+            while True:
+                result = call((yield result))
+        except GeneratorExit:
+            raise
+        except BaseException as failure:
+            failures.append(failure)
+        while True:
+            yield b""  # the end of the stream to a reader, and no count to a writer
+
+    def raise_failure(self) -> None:
+        if self._failures:
+            raise self._failures.pop()
+
+
+def open_input(source: Path | BinaryIO, stack: ExitStack) -> tuple[InputContainer, Pipe | None]:
+    """Open a video whose format is judged by its content. `stack` closes it."""
+    file = _url(source) if isinstance(source, Path) else _readable(source, stack)
+    pipe = file if isinstance(file, Pipe) else None
+    options = {"format_whitelist": _FORMATS, "protocol_whitelist": "file" if isinstance(file, str) else "none"}
+    try:
+        container = av.open(
+            file, "r", container_options=options, options={"max_pixels": str(MAX_PIXELS)}, metadata_errors="replace"
+        )
+    except av.FFmpegError as error:
+        if isinstance(error, OSError) and not isinstance(error, av.error.ArgumentError):
+            raise VideoError(f"cannot be read: {error.strerror}; check the name and its permissions") from error
+        raise VideoError(
+            "is empty, cut off before its index, a playlist or not a video; give a complete video file"
+        ) from error
+    finally:
+        if pipe:
+            pipe.raise_failure()
+    return stack.enter_context(container), pipe
+
+
+def open_output(target: Path | BinaryIO, format_name: str) -> tuple[OutputContainer, Pipe | None]:
+    if isinstance(target, Path):
+        return av.open(_url(target), "w", format_name), None
+    pipe = None if target.seekable() else Pipe("write", target.write)
+    return av.open(pipe or target, "w", format_name), pipe
+
+
+@contextmanager
+def failing_as(problem: str, remedy: str) -> Iterator[None]:
+    """Turn what FFmpeg and PyAV raise on values that they reject into one line."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (av.FFmpegError, OSError, ValueError, ArithmeticError) as error:
+        if isinstance(error, OSError) and not isinstance(error, ValueError):
+            remedy = "check the disk and its permissions"
+        raise VideoError(f"{problem}: {getattr(error, 'strerror', None) or error}; {remedy}") from error
+
+
+def _url(path: Path) -> str:
+    return f"file:{path.absolute()}"  # or FFmpeg takes what precedes a colon for a protocol
+
+
+def _readable(stream: BinaryIO, stack: ExitStack) -> BinaryIO | Pipe:
+    if stream.seekable():
+        return stream
+    head = bytearray(stream.read(8))
+    if head[4:] in _QUICKTIME_BOXES:  # its index is often at the end
+        spool = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        spool.write(head)
+        shutil.copyfileobj(stream, spool)
+        spool.seek(0)
+        return spool
+
+    def read(size: int) -> bytes:
+        held = bytes(head[:size])
+        del head[:size]
+        return held or stream.read(size)
+
+    return Pipe("read", read)

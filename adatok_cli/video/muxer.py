@@ -1,0 +1,110 @@
+"""Writes MP4, QuickTime, Matroska and WebM files: video encoded anew, beside the carried tracks."""
+
+from contextlib import suppress
+from fractions import Fraction
+from pathlib import Path
+from typing import BinaryIO
+
+import av
+
+from adatok_cli.media import Frame, Packet, PixelFormat, VideoInfo
+from adatok_cli.video.encoders import add_video_stream
+from adatok_cli.video.ffmpeg import open_output
+from adatok_cli.video.pixels import Converter, picture_of, tag_colour
+from adatok_cli.video.tracks import TrackWriter
+
+# Those that MP4 has boxes for. With any other, all tags go in Apple's keyed form, which fewer programs read.
+_MP4_TAGS = {"title", "artist", "album", "date", "comment", "genre", "copyright", "creation_time", "location"}
+_CHAPTER_TIME_BASE = Fraction(1, 1000)
+
+
+class MuxSink:
+    def __init__(
+        self,
+        target: Path | BinaryIO,
+        format_name: str,
+        info: VideoInfo,
+        pixel_format: PixelFormat,
+        notices: list[str],
+        *,
+        codec: str | None,
+        crf: float | None,
+        threads: int,
+    ) -> None:
+        self._info, self._pixel_format = info, pixel_format
+        self._output, self._pipe = open_output(target, format_name)
+        self._video = add_video_stream(self._output, info, codec, crf, threads, notices)
+        self._convert = Converter(info.shape.width, info.shape.height, str(self._video.pix_fmt), info.colour)
+        self._fields = None if info.field_order == "progressive" else self._field_marker()
+        self._durations: dict[int, int] = {}  # by pts; not every encoder passes them on
+        self._tracks = [
+            TrackWriter(self._output, track, number, notices) for number, track in enumerate(info.tracks, 1)
+        ]
+        self._describe(format_name)
+        self._output.start_encoding()
+
+    def write_frame(self, frame: Frame) -> None:
+        picture = picture_of(frame.planes, self._info.shape, self._pixel_format)
+        tag_colour(picture, self._info.colour)
+        picture = self._convert(picture)
+        tag_colour(picture, self._info.colour)  # converting tags a matrix that was only assumed
+        picture.pts, picture.time_base = frame.pts, self._info.time_base
+        if self._fields:
+            self._fields.vpush(picture)
+            picture = self._fields.vpull()
+        self._durations[frame.pts] = frame.duration
+        self._encode(picture)
+
+    def write_packet(self, packet: Packet) -> None:
+        self._tracks[packet.track].write(packet)
+
+    def finish(self) -> None:
+        self._encode(None)
+        for track in self._tracks:
+            track.finish()
+        self._output.close()
+        self._check_pipe()
+
+    def abandon(self) -> None:
+        with suppress(av.FFmpegError, OSError):
+            self._output.close()
+
+    def _encode(self, picture: av.VideoFrame | None) -> None:
+        for packet in self._video.encode(picture):
+            packet.duration = self._durations.pop(packet.pts or 0, 0)
+            self._output.mux(packet)
+        self._check_pipe()
+
+    def _check_pipe(self) -> None:
+        if self._pipe:
+            self._pipe.raise_failure()
+
+    def _describe(self, format_name: str) -> None:
+        self._output.metadata.update(self._info.tags)
+        self._output.set_chapters(
+            [
+                {
+                    "id": number,
+                    "start": round(chapter.start_seconds / _CHAPTER_TIME_BASE),
+                    "end": round(chapter.end_seconds / _CHAPTER_TIME_BASE),
+                    "time_base": _CHAPTER_TIME_BASE,
+                    "metadata": chapter.tags,
+                }
+                for number, chapter in enumerate(self._info.chapters, 1)
+            ]
+        )
+        if format_name in ("mp4", "mov"):
+            has_other_tags = any(name.lower().removesuffix("-eng") not in _MP4_TAGS for name in self._info.tags)
+            flags = "+use_metadata_tags" * has_other_tags + "+frag_keyframe+delay_moov" * bool(self._pipe)
+            if flags:
+                self._output.container_options["movflags"] = flags
+
+    def _field_marker(self) -> av.filter.Graph:
+        """Encoders read the field order from each picture, where PyAV can set it only through a filter."""
+        graph, video = av.filter.Graph(), self._video
+        source = graph.add_buffer(
+            width=video.width, height=video.height, format=video.format, time_base=self._info.time_base
+        )
+        marker = graph.add("setfield", "tff" if self._info.field_order == "top-first" else "bff")
+        graph.link_nodes(source, marker, graph.add("buffersink")).configure()
+        return graph

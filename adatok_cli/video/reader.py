@@ -1,0 +1,174 @@
+"""Reads any ordinary video as upright planes of one size, with its sound and subtitles as coded packets."""
+
+import math
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+from typing import BinaryIO, Self
+
+import av
+
+from adatok_cli.errors import VideoError
+from adatok_cli.media import Frame, FrameShape, Packet, PixelFormat, VideoInfo
+from adatok_cli.video import describe, timeline
+from adatok_cli.video.ffmpeg import MAX_PIXELS, failing_as
+from adatok_cli.video.images import FolderSource
+from adatok_cli.video.pixels import Converter, Orientation, bit_depth_of, colour_of, format_name, planes_of
+from adatok_cli.video.source import DEFAULT_RATE, FileSource
+
+_UNREADABLE = ("cannot be read", "convert it to H.264 first")
+_ALPHA_NOTICE = "transparency is not kept"
+_TICK_RATE = 1000  # a "frame rate" this high is the container's clock
+
+
+class VideoReader:
+    """A context manager. Iterating over it, once, yields frames and packets in about the order of their times.
+
+    `source` is a file, a folder of numbered images or a binary stream. `size` is (width, height) of the upright frame.
+    """
+
+    def __init__(
+        self,
+        source: Path | BinaryIO,
+        *,
+        pixel_format: PixelFormat,
+        audio: bool = True,
+        start_seconds: float | None = None,
+        duration_seconds: float | None = None,
+        size: tuple[int, int] | None = None,
+        fps: Fraction | None = None,
+        salvage: bool = False,
+        threads: int = 1,
+    ) -> None:
+        self.notices: list[str] = []  # what could not be kept; grows while reading
+        self._source: FileSource | FolderSource
+        with ExitStack() as stack, failing_as(*_UNREADABLE):
+            if isinstance(source, Path) and source.is_dir():
+                self._source = FolderSource(source, Fraction(fps or DEFAULT_RATE), salvage=salvage)
+                if fps is None:
+                    self._note(f"images have no frame rate, so {DEFAULT_RATE} a second is assumed; set it with --fps")
+            else:
+                self._source = FileSource(
+                    source, stack, audio=audio, salvage=salvage, threads=threads, notices=self.notices
+                )
+            first, origin_seconds, end_seconds = self._open_window(start_seconds, duration_seconds)
+            self.info = self._describe(first, pixel_format, size, threads)
+            chapters = describe.chapters_within(self.info.chapters, origin_seconds, end_seconds)
+            self.info = replace(self.info, chapters=chapters)
+            if fps:
+                self._items = timeline.at_rate(self._items, self.info.time_base, Fraction(fps))
+                self.info = replace(self.info, time_base=1 / Fraction(fps), frame_rate=Fraction(fps))
+            self.duration_seconds, self.expected_frames = self._claims(start_seconds, duration_seconds, fps)
+            self._stack = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def __iter__(self) -> Generator[Frame | Packet, None, None]:
+        with failing_as(*_UNREADABLE):
+            for item in self._items:
+                yield item if isinstance(item, Packet) else self._frame(item)
+        self.notices += self._source.damage.notices(self._source.duration_seconds)
+
+    def frames(self) -> Iterator[Frame]:
+        return (item for item in self if isinstance(item, Frame))
+
+    def _open_window(
+        self, start_seconds: float | None, duration_seconds: float | None
+    ) -> tuple[timeline.Timed, Fraction, Fraction | None]:
+        """Read up to the first wanted frame. Returns it, and the source's times of time 0 and of the end."""
+        source, time_base, tracks = self._source, self._source.time_base, self._source.tracks
+        start = source.start_seconds + _exact(start_seconds) if start_seconds else None
+        if start is not None:
+            source.seek(start)
+        items = timeline.in_order(source.items(), max(1, round(1 / (source.frame_rate * time_base))))
+        first, items = timeline.first_frame(items, time_base, tracks, start)
+        if first is None and start_seconds:
+            raise VideoError(f"has no frame at or after {start_seconds:g} s; give an earlier start")
+        if first is None:
+            raise VideoError("holds no frame that can be decoded; give a complete video file")
+        end = None if duration_seconds is None else first.pts * time_base + _exact(duration_seconds)
+        if end is not None:
+            items = timeline.until(items, time_base, tracks, end)
+        sound_starts = () if start_seconds else source.sound_starts_seconds
+        origin = min([first.pts, *(math.floor(seconds / time_base) for seconds in sound_starts)])
+        self._items = timeline.from_origin(items, time_base, tracks, origin)
+        return first, origin * time_base, end
+
+    def _describe(
+        self, first: timeline.Timed, pixel_format: PixelFormat, size: tuple[int, int] | None, threads: int
+    ) -> VideoInfo:
+        source, picture = self._source, first.picture
+        self._orientation = Orientation.of(picture)
+        turn = -1 if self._orientation.transposed else 1
+        self._first_size = (picture.width, picture.height)
+        shown_width, shown_height = self._first_size[::turn]
+        width, height = size or (shown_width, shown_height)
+        if width * height > MAX_PIXELS:
+            raise VideoError(f"frames of {width}x{height} are past the limit; choose a smaller size")
+        shape = FrameShape(width, height, bit_depth_of(picture))
+        colour = replace(
+            colour_of(picture, width, height),
+            mastering_display=describe.mastering_display_of(picture),
+            content_light_nits=describe.content_light_of(picture),
+        )
+        stored_width, stored_height = (width, height)[::turn]
+        layout = format_name(pixel_format, shape.bit_depth)
+        self._convert = Converter(stored_width, stored_height, layout, colour, threads=threads)
+        self.notices += describe.losses(picture, keeps_chroma=pixel_format == "rgb")
+        rate = source.frame_rate if source.frame_rate < _TICK_RATE else 1 / (first.duration * source.time_base)
+        stretch = Fraction(shown_width * height, shown_height * width)  # so that a scaled clip keeps its shape
+        info = VideoInfo(shape, source.time_base, rate, source.tracks, colour=colour, pixel_aspect=stretch)
+        return self._describe_file(info, source, picture) if isinstance(source, FileSource) else info
+
+    def _describe_file(self, info: VideoInfo, source: FileSource, picture: av.VideoFrame) -> VideoInfo:
+        if any(name.lower() == "alpha_mode" and value == "1" for name, value in source.video.metadata.items()):
+            self._note(_ALPHA_NOTICE)  # WebM keeps it in a layer that FFmpeg's decoder does not read
+        field_order = describe.field_order_of(picture, source.video, self._orientation)
+        if picture.interlaced_frame:
+            self._note("the video is interlaced, which compresses badly; deinterlacing it first gives a smaller file")
+        aspect = source.video.sample_aspect_ratio or Fraction(1)
+        return replace(
+            info,
+            tags=describe.kept_tags(source.container.metadata),
+            video_tags=describe.kept_tags(source.video.metadata),
+            chapters=describe.chapters_of(source.container),
+            pixel_aspect=info.pixel_aspect * (1 / aspect if self._orientation.transposed else aspect),
+            field_order=field_order,
+        )
+
+    def _claims(
+        self, start_seconds: float | None, duration_seconds: float | None, fps: Fraction | None
+    ) -> tuple[float | None, int | None]:
+        """Seconds and frames that the source's header promises in the window: good enough for a progress bar."""
+        seconds, frames = self._source.duration_seconds, self._source.expected_frames
+        if seconds is None:
+            seconds = duration_seconds
+        else:
+            seconds = min(max(seconds - (start_seconds or 0), 0), duration_seconds or math.inf)
+        if frames is None or start_seconds or duration_seconds or fps:
+            frames = max(1, round(seconds * self.info.frame_rate)) if seconds else None
+        return seconds, frames
+
+    def _frame(self, timed: timeline.Timed) -> Frame:
+        picture = timed.picture
+        if (picture.width, picture.height) != self._first_size:
+            shape = self.info.shape
+            self._note(f"the frame size changes along the way; every frame is scaled to {shape.width}x{shape.height}")
+        if _ALPHA_NOTICE not in self.notices and describe.is_transparent(picture):
+            self._note(_ALPHA_NOTICE)
+        first, second, third = map(self._orientation.apply, planes_of(self._convert(picture)))
+        return Frame((first, second, third), timed.pts, timed.duration)
+
+    def _note(self, notice: str) -> None:
+        if notice not in self.notices:
+            self.notices.append(notice)
+
+
+def _exact(seconds: float) -> Fraction:
+    return Fraction(seconds).limit_denominator(1_000_000)

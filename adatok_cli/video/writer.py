@@ -1,0 +1,110 @@
+"""Writes frames and carried tracks as a video file, a raw .y4m stream or a folder of PNGs."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from adatok_cli.errors import UsageError, VideoError
+from adatok_cli.media import Frame, Packet, PixelFormat, VideoInfo
+from adatok_cli.video.describe import chapters_within
+from adatok_cli.video.encoders import check_codec
+from adatok_cli.video.ffmpeg import MAX_PIXELS, failing_as
+from adatok_cli.video.images import PngSink
+from adatok_cli.video.muxer import MuxSink
+from adatok_cli.video.timeline import is_needed
+from adatok_cli.video.y4m import Y4mSink
+
+_MUXERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
+SUFFIXES = (*_MUXERS, ".y4m", "")  # the last is a folder of PNGs
+
+_UNWRITABLE = ("the video cannot be written", "try .mkv or another codec")
+_INT32_MAX = (1 << 31) - 1
+
+
+def check_output(suffix: str, codec: str | None, crf: float | None) -> None:
+    """Raises UsageError for a choice of output that is wrong whatever the video is."""
+    if suffix.lower() not in SUFFIXES:
+        raise UsageError(f"cannot write {suffix} files; use {', '.join(SUFFIXES[:-1])}, or no suffix for PNGs")
+    if suffix.lower() not in _MUXERS and (codec is not None or crf is not None):
+        raise UsageError(f"{suffix or 'PNG'} output is not compressed again; leave out --codec and --crf")
+    check_codec(codec, crf)
+
+
+class VideoWriter:
+    """A context manager. `suffix` picks the format, since `target` may be a stream or have a temporary name.
+
+    `start_seconds` is the time of the frames and packets that becomes time 0 in the output.
+    """
+
+    def __init__(
+        self,
+        target: Path | BinaryIO,
+        info: VideoInfo,
+        *,
+        suffix: str,
+        pixel_format: PixelFormat,
+        codec: str | None = None,
+        crf: float | None = None,
+        threads: int = 1,
+        start_seconds: Fraction = Fraction(0),
+    ) -> None:
+        check_output(suffix, codec, crf)
+        _check_info(info)
+        self.notices: list[str] = []  # what the format could not hold as it was; grows while writing
+        self._info, self._start_seconds = info, start_seconds
+        self._sink: MuxSink | Y4mSink | PngSink
+        info = replace(info, chapters=chapters_within(info.chapters, start_seconds, None))
+        with ExitStack() as stack, failing_as(*_UNWRITABLE):
+            if format_name := _MUXERS.get(suffix.lower()):
+                self._sink = MuxSink(
+                    target, format_name, info, pixel_format, self.notices, codec=codec, crf=crf, threads=threads
+                )
+            elif suffix:
+                file = stack.enter_context(target.open("wb")) if isinstance(target, Path) else target
+                self._sink = Y4mSink(file, info, pixel_format, self.notices)
+            elif isinstance(target, Path):
+                self._sink = PngSink(target, info, pixel_format, self.notices)
+            else:
+                raise UsageError("a folder of PNGs cannot go to a stream; name a folder")
+            self._stack = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        with failing_as(*_UNWRITABLE), self._stack:
+            if isinstance(self._sink, MuxSink):
+                self._stack.callback(self._sink.abandon)
+                if failure is None:
+                    self._sink.finish()
+
+    def write(self, item: Frame | Packet) -> None:
+        with failing_as(*_UNWRITABLE):
+            if isinstance(item, Frame):
+                self._sink.write_frame(replace(item, pts=item.pts - round(self._start_seconds / self._info.time_base)))
+            elif isinstance(self._sink, MuxSink):
+                if not 0 <= item.track < len(self._info.tracks):
+                    raise VideoError("a packet belongs to no track; encode the source again")
+                track = self._info.tracks[item.track]
+                if is_needed(item, track, self._start_seconds):
+                    shift = round(self._start_seconds / track.time_base)
+                    self._sink.write_packet(replace(item, pts=item.pts - shift, dts=item.dts - shift))
+
+
+def _check_info(info: VideoInfo) -> None:
+    """The description comes from an untrusted file, and encoders do not check all that they are given."""
+    shape, colour = info.shape, info.colour
+    ratios = (info.time_base, info.frame_rate, info.pixel_aspect, *(track.time_base for track in info.tracks))
+    valid = {
+        "frame size": min(shape.width, shape.height) > 0 and shape.width * shape.height <= MAX_PIXELS,
+        "bit depth": shape.bit_depth in (8, 10, 12),
+        "rate or aspect": all(0 < term <= _INT32_MAX for ratio in ratios for term in ratio.as_integer_ratio()),
+        "colour": all(0 < tag < 256 for tag in (colour.matrix, colour.primaries, colour.transfer)),
+        "HDR data": len(colour.mastering_display) in (0, 10) and len(colour.content_light_nits) in (0, 2),
+        "sample rate": all((0 < track.sample_rate <= _INT32_MAX) == (track.kind == "audio") for track in info.tracks),
+    }
+    for name, is_valid in valid.items():
+        if not is_valid:
+            raise VideoError(f"the video's {name} is not valid; encode the source again")
