@@ -29,6 +29,9 @@ class _Inert(dict):
     def __init__(self, *arguments: Any) -> None:
         pass
 
+    def __call__(self, *arguments: Any) -> "_Inert":
+        return _Inert()
+
     def __setstate__(self, state: Any) -> None:
         if isinstance(state, dict):
             self.update(state)

@@ -45,7 +45,7 @@ def load(folder: Path) -> Autoencoder:
     last = count_numbered(tensors, "decoder.up") - 1
     # The two code bases number the decoder's levels in opposite orders.
     tensors = rename(tensors, (*RENAMES, (r"\.up\.(\d+)\.", lambda level: f".up_blocks.{last - int(level[1])}.")))
-    model = AutoencoderKLCosmos(**_config(folder, tensors, source))
+    model: Any = AutoencoderKLCosmos(**_config(folder, tensors, source))
     fill(model, folder, tensors, UNUSED)
     return diffusers_vae.adapt(model, "cosmos")
 

@@ -31,13 +31,15 @@ class Family:
 
     tile_pixels: int
     windows: Windows = field(default_factory=Windows)
+    encoder_windows: Windows | None = None  # if they differ
 
 
 FAMILIES = {
     "AutoencoderKL": Family(768),
     "AutoencoderTiny": Family(1024),
-    "AutoencoderKLCosmos": Family(512, Windows(13, warm_up=4, fade=2)),
-    "AutoencoderKLWan": Family(256, Windows(21, warm_up=8, fade=3)),
+    "AutoencoderKLCosmos": Family(512, Windows(13, warm_up=4, fade=2), Windows(21, warm_up=7, fade=4)),
+    # Wan pads time with zeros, so even a still clip's latents move until its encoder's 113 frames of reach are full.
+    "AutoencoderKLWan": Family(256, Windows(21, warm_up=8, fade=3), Windows(61, warm_up=29)),
     "AutoencoderKLLTXVideo": Family(512, Windows(11, warm_up=4, fade=2)),
     "AutoencoderKLHunyuanVideo": Family(256, Windows(8, warm_up=3, fade=2)),
     # It works on pairs of steps, so the hop is even too.
@@ -77,7 +79,8 @@ def adapt(model: Any, name: str) -> Autoencoder:
     calls = _ImageCalls(model) if kind in ("AutoencoderKL", "AutoencoderTiny") else _VideoCalls(model)
     family = FAMILIES[kind]
     tiles = Tiles(family.tile_pixels // pixel_stride)
-    return Autoencoder(spec, model, calls.encode, calls.decode, family.windows, tiles)
+    encoder_windows = family.encoder_windows or family.windows
+    return Autoencoder(spec, model, calls.encode, calls.decode, encoder_windows, family.windows, tiles)
 
 
 @dataclass(frozen=True)

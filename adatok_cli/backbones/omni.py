@@ -65,4 +65,4 @@ def load(path: Path) -> Autoencoder:
     network = OmniNetwork(size)
     fill(network, path, tensors, UNUSED)
     spec = BackboneSpec("omni", channels, FRAME_STRIDE, PIXEL_STRIDE, "rgb", TAU, STEP_PER_TAU, hash_weights(network))
-    return Autoencoder(spec, network, network.encode, network.decode, WINDOWS, TILES)
+    return Autoencoder(spec, network, network.encode, network.decode, WINDOWS, WINDOWS, TILES)

@@ -25,7 +25,8 @@ class Autoencoder:
     module: nn.Module
     encode: Callable[[Tensor], Tensor]  # RGB [B, 3, frames, height, width] in -1 to 1 to [B, C, steps, rows, columns]
     decode: Callable[[Tensor], Tensor]  # and back
-    windows: Windows
+    encoder_windows: Windows
+    decoder_windows: Windows
     tiles: Tiles
 
 
@@ -52,7 +53,7 @@ class Pretrained:
             clip = window[0][-1:] + [planes for step in window[1:] for planes in step]
             return list(self._encode_window(clip, shape)[:, None])
 
-        for latents in slide(self._group_by_step(frames), run, self.network.windows):
+        for latents in slide(self._group_by_step(frames), run, self.network.encoder_windows):
             yield np.ascontiguousarray(latents[0].transpose(1, 2, 0))
 
     def decode(self, steps: Iterable[np.ndarray], shape: FrameShape) -> Iterator[Planes]:
@@ -60,7 +61,7 @@ class Pretrained:
             frames = self._decode_window(np.stack(window).transpose(0, 3, 1, 2))
             return np.split(frames, range(1, len(frames), self.spec.frame_stride))
 
-        for frames in slide(steps, run, self.network.windows):
+        for frames in slide(steps, run, self.network.decoder_windows):
             for pixels in frames:
                 levels = (pixels[:, : shape.height, : shape.width].clip(-1, 1) + 1) * (_white(shape) / 2) + 0.5
                 red, green, blue = levels.astype(np.uint8 if shape.bit_depth == 8 else np.uint16, order="C")
@@ -70,7 +71,7 @@ class Pretrained:
         """[B, steps, rows, columns, C] latents to RGB [B, 3, frames, height, width] in -1 to 1, as one tile."""
         _, steps, rows, columns, _ = latents.shape
         side = self.network.tiles.square_side(rows, columns)
-        sizes = (self._whole_steps(steps), side or rows, side or columns)
+        sizes = (self.network.decoder_windows.padded(steps), side or rows, side or columns)
         padded = latents.to(self._device).permute(0, 4, 1, 2, 3)
         for axis, size in enumerate(sizes, 2):
             padded = padded.index_select(axis, torch.arange(size, device=self._device).clamp(max=padded.size(axis) - 1))
@@ -87,7 +88,7 @@ class Pretrained:
     def _encode_window(self, clip: Sequence[Planes], shape: FrameShape) -> np.ndarray:
         """Give [steps, C, rows, columns]."""
         steps = self.spec.steps_for(len(clip))
-        whole_steps = self._whole_steps(steps)
+        whole_steps = self.network.encoder_windows.padded(steps)
 
         def run(down: slice, across: slice) -> np.ndarray:
             region = scaled(down, self.spec.pixel_stride), scaled(across, self.spec.pixel_stride)
@@ -101,7 +102,7 @@ class Pretrained:
     def _decode_window(self, latents: np.ndarray) -> np.ndarray:
         """[steps, C, rows, columns] to [frames, 3, height, width]."""
         steps, _, rows, columns = latents.shape
-        whole_steps, stride = self._whole_steps(steps), self.spec.pixel_stride
+        whole_steps, stride = self.network.decoder_windows.padded(steps), self.spec.pixel_stride
 
         def run(down: slice, across: slice) -> np.ndarray:
             tile = _repeat_edges(latents[..., down, across], whole_steps, down, across)
@@ -109,9 +110,6 @@ class Pretrained:
             return self._call(self.network.decode, tile, expected)[: self.spec.frames_for(steps)]
 
         return blend_tiles(run, rows, columns, self.network.tiles)
-
-    def _whole_steps(self, steps: int) -> int:
-        return steps + -(steps - 1) % self.network.windows.multiple
 
     def _call(self, half: Callable[[Tensor], Tensor], clip: np.ndarray, expected: tuple[int, ...]) -> np.ndarray:
         """Run the encoder or the decoder on [time, channels, height, width], and give the same axes back."""

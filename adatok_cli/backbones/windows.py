@@ -24,6 +24,10 @@ class Windows:
     def hop(self) -> int:
         return self.length - self.warm_up - self.fade
 
+    def padded(self, steps: int) -> int:
+        """The fewest steps that the network takes and that hold this many."""
+        return steps + -(steps - 1) % self.multiple
+
 
 def slide(
     steps: Iterable[Step], run: Callable[[list[Step]], list[np.ndarray]], windows: Windows
