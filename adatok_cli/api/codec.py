@@ -1,0 +1,160 @@
+"""Encoding, decoding and inpainting from Python."""
+
+import io
+import math
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adatok_cli.api.dataset import TokenBatch
+from adatok_cli.api.files import (
+    FilePath,
+    Inpainting,
+    Source,
+    latents_of,
+    naming,
+    open_file,
+    past_the_end,
+    without_weights,
+)
+from adatok_cli.api.tokens import Tokens, held_runs
+from adatok_cli.backbones import load_backbone
+from adatok_cli.container.summary import summarize
+from adatok_cli.decoder import DecodeResult, DecodeSettings, decode_file, decode_frames
+from adatok_cli.device import check_device
+from adatok_cli.encoder import EncodeResult, EncodeSettings, encode_file, encode_frames, is_current
+from adatok_cli.errors import UsageError
+from adatok_cli.media import Colour, Frame, FrameShape, PixelFormat, Planes, VideoInfo
+from adatok_cli.video.pixels import Converter, format_name, picture_of, planes_of
+
+TENSOR_COLOUR = Colour(matrix=1, full_range=False)  # how RGB tensors become YUV: BT.709, as for RGB files
+
+
+@dataclass(frozen=True, kw_only=True)
+class Codec:
+    """The command line's settings, by the same names. It pickles; weights load on first use, once per process."""
+
+    backbone: str | None = None  # None encodes with lite, and decodes with the backbone that a file names
+    tau: float | None = None
+    reference: Literal["motion", "last-kept"] | None = None
+    exact: bool = False
+    restart_seconds: float | None = None  # math.inf for never
+    fill: Literal["lit", "copy"] = "lit"
+    lit: str | None = None  # small, paper, or a file from `adatok train`
+    fast: bool = False
+    device: str = "auto"
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        self._encoding()
+        self._decoding()
+        check_device(self.device)
+
+    def encode(self, video: Tensor, fps: float | Fraction = 25) -> bytes:
+        """RGB [3, frames, height, width] uint8, on any device, to the bytes of an .adatok file."""
+        if video.dtype != torch.uint8 or video.ndim != 4 or len(video) != 3 or not video.numel():
+            raise UsageError(f"a video is uint8 [3, frames, height, width], not {video.dtype} {list(video.shape)}")
+        if not 0.001 <= fps < math.inf:
+            raise UsageError(f"fps must be a rate above 0, not {fps}")
+        rate, shape = Fraction(fps).limit_denominator(1001), FrameShape(video.size(3), video.size(2))
+        info, settings = VideoInfo(shape, 1 / rate, rate, colour=TENSOR_COLOUR), self._encoding()
+        convert = _Conversion(info, "rgb", load_backbone(settings.backbone, self.device).spec.pixel_format)
+        pictures = (
+            convert((red, green, blue)) for red, green, blue in (each.cpu().numpy() for each in video.unbind(1))
+        )
+        sink = io.BytesIO()
+        encode_frames((Frame(planes, index, 1) for index, planes in enumerate(pictures)), info, sink, settings)
+        return sink.getvalue()
+
+    def decode(self, source: Source, start: int = 0, frames: int | None = None) -> Tensor:
+        """A range of a file's frames, or as much of it as there is, as RGB [3, frames, height, width] uint8."""
+        with naming(source), open_file(source) as reader:
+            convert = _Conversion(reader.header.info, reader.header.backbone.pixel_format, "rgb")
+            decoded = decode_frames(reader, self._decoding(), first_frame=start, frames=frames)
+            if not (pictures := [np.stack(convert(frame.planes)) for frame in decoded]):
+                raise past_the_end(reader, start)
+        return torch.from_numpy(np.stack(pictures, 1))
+
+    def encode_file(
+        self,
+        source: FilePath,
+        target: FilePath,
+        *,
+        size: tuple[int, int] | None = None,
+        fps: Fraction | int | None = None,
+        audio: bool = True,
+        skip_existing: bool = False,
+        force: bool = False,
+    ) -> EncodeResult:
+        """As `adatok encode` does. `size` is (width, height)."""
+        settings = replace(self._encoding(), size=size, fps=None if fps is None else Fraction(fps), audio=audio)
+        with naming(source):
+            if skip_existing and is_current(Path(source), Path(target), settings):
+                return EncodeResult(summarize(Path(target)), notices=())
+            return encode_file(Path(source), Path(target), settings, force=force)
+
+    def decode_file(self, source: FilePath, target: FilePath, *, force: bool = False) -> DecodeResult:
+        """As `adatok decode` does: the target's suffix picks its format."""
+        with naming(source):
+            return decode_file(Path(source), Path(target), self._decoding(), force=force)
+
+    def inpaint(self, clips: Tokens | TokenBatch) -> Tensor:
+        """Refill the dropped tokens: float32 [C, T, H, W], or [B, C, T, H, W] for a batch, on the tokens' device.
+
+        Clips of a batch that are smaller than its largest end in zeros. It loads no backbone and has no gradient.
+        """
+        if isinstance(clips, Tokens):
+            return self._inpaint(clips).contiguous()
+        grid = (max(sizes) for sizes in zip(*(mask.shape for mask in clips.masks), strict=True))
+        dense = clips.tokens.new_zeros(len(clips), clips.tokens.size(1), *grid, dtype=torch.float32)
+        for target, clip in zip(dense, clips, strict=True):
+            steps, rows, columns = clip.mask.shape
+            target[:, :steps, :rows, :columns] = self._inpaint(clip)
+        return dense
+
+    def _inpaint(self, clip: Tokens) -> Tensor:
+        header = clip.context.header
+        backbone = without_weights(header)
+        refill = partial(
+            Inpainting("copy" if self.fast else self.fill, self.lit, self.device, self.threads).run, header
+        )
+        steps = [latents_of(step, backbone) for run in held_runs(clip) for step in refill(run)]
+        return torch.from_numpy(np.stack(steps)).to(clip.tokens.device).permute(3, 0, 1, 2)
+
+    def _encoding(self) -> EncodeSettings:
+        return EncodeSettings(
+            backbone=self.backbone or "lite",
+            tau=self.tau,
+            reference=self.reference,
+            exact=self.exact,
+            restart_seconds=self.restart_seconds,
+            device=self.device,
+            threads=self.threads,
+        )
+
+    def _decoding(self) -> DecodeSettings:
+        return DecodeSettings(
+            fill=self.fill,
+            lit=self.lit,
+            fast=self.fast,
+            backbone=self.backbone,
+            device=self.device,
+            threads=self.threads,
+        )
+
+
+class _Conversion:
+    """From a clip's planes in one pixel format to 8-bit planes in another, by the clip's own matrix and range."""
+
+    def __init__(self, info: VideoInfo, source: PixelFormat, target: PixelFormat) -> None:
+        self._shape, self._source = info.shape, source
+        self._converter = Converter(info.shape.width, info.shape.height, format_name(target, 8), info.colour)
+
+    def __call__(self, planes: Planes) -> Planes:
+        return planes_of(self._converter(picture_of(planes, self._shape, self._source)))

@@ -1,0 +1,120 @@
+"""Many clips' tokens, for a DataLoader."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from adatok_cli.api.files import FilePath, naming
+from adatok_cli.api.tokens import Context, Tokens, read_tokens
+from adatok_cli.batch.inputs import TOKEN_SUFFIX
+from adatok_cli.errors import UsageError
+from adatok_cli.steps import range_end
+
+
+class TokenDataset(Dataset[Tokens]):
+    """One item for each file: the same range of frames, from `read_tokens`. It holds no open file, and pickles.
+
+    `files` is a list of .adatok files, one such file, a folder to search, or the log of `adatok encode --json`.
+    """
+
+    def __init__(self, files: FilePath | Iterable[FilePath], start: int = 0, frames: int | None = None) -> None:
+        range_end(start, frames)
+        self.start, self.frames = start, frames
+        paths = _find_files(Path(files)) if isinstance(files, str | os.PathLike) else map(Path, files)
+        # One array, because every worker would come to own a copy of a list by touching its reference counts.
+        self._paths = np.array([os.fsencode(path.absolute()) for path in paths], np.bytes_)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, index: int) -> Tokens:
+        return read_tokens(self.path(index), self.start, self.frames)
+
+    def path(self, index: int) -> Path:
+        return Path(os.fsdecode(self._paths[index]))
+
+
+@dataclass(frozen=True, eq=False)
+class TokenBatch:
+    """B clips end to end, with no padding. Indexing or iterating gives the clips back."""
+
+    tokens: Tensor  # [N, C]
+    positions: Tensor  # [N, 3]: (t, y, x) within each token's own clip
+    offsets: Tensor  # [B + 1] int32: clip b has the tokens from offsets[b] up to offsets[b + 1]
+    masks: tuple[Tensor, ...]  # each [T, H, W]; clips may differ in all three
+    contexts: tuple[Context, ...] = field(repr=False)
+
+    @property
+    def clip_index(self) -> Tensor:
+        """[N] int64: the clip that each token belongs to."""
+        return torch.repeat_interleave(self.offsets.diff().long(), output_size=len(self.tokens))
+
+    def __len__(self) -> int:
+        return len(self.masks)
+
+    def __getitem__(self, index: int) -> Tokens:
+        index = range(len(self))[index]
+        own = slice(*self.offsets[index : index + 2].tolist())
+        return Tokens(self.tokens[own], self.positions[own], self.masks[index], self.contexts[index])
+
+    def __iter__(self) -> Iterator[Tokens]:
+        return (self[index] for index in range(len(self)))
+
+    def to(self, device: str | torch.device, non_blocking: bool = False) -> Self:
+        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> Self:
+        return self._map(Tensor.pin_memory)
+
+    def _map(self, move: Callable[[Tensor], Tensor]) -> Self:
+        tokens, positions, offsets = map(move, (self.tokens, self.positions, self.offsets))
+        return replace(self, tokens=tokens, positions=positions, offsets=offsets, masks=tuple(map(move, self.masks)))
+
+
+def pack(clips: Sequence[Tokens]) -> TokenBatch:
+    """The `collate_fn` for a TokenDataset."""
+    if len({clip.backbone.weights_hash for clip in clips}) != 1:
+        raise UsageError("a batch needs one clip or more, all of one backbone; encode them with the same --backbone")
+    return TokenBatch(
+        torch.cat([clip.tokens for clip in clips]),
+        torch.cat([clip.positions for clip in clips]),
+        torch.tensor([0, *(len(clip.tokens) for clip in clips)], device=clips[0].tokens.device).cumsum(0).int(),
+        tuple(clip.mask for clip in clips),
+        tuple(clip.context for clip in clips),
+    )
+
+
+def _find_files(path: Path) -> list[Path]:
+    with naming(path):
+        if path.is_dir():
+            # Hidden ones are the resource forks that macOS leaves on other file systems.
+            found = sorted(file for file in path.rglob(f"[!.]*{TOKEN_SUFFIX}") if file.is_file())
+        else:
+            found = [path] if path.suffix == TOKEN_SUFFIX else _logged_outputs(path)
+        if not found:
+            raise UsageError("has no .adatok file in it; give what adatok encode wrote to, or its --json log")
+    return found
+
+
+def _logged_outputs(log: Path) -> list[Path]:
+    """Each finished output once: a resumed run appends the same files again, and a retried one those that failed."""
+    outputs: dict[Path, None] = {}
+    try:
+        lines = log.read_bytes().splitlines()
+    except OSError as error:
+        raise UsageError(f"cannot be read ({error.strerror}); give a folder, or a log of adatok encode") from error
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip() and (record := json.loads(line))["status"] != "error":
+                outputs[Path(record["output"])] = None
+        except (ValueError, KeyError, TypeError) as error:
+            raise UsageError(f"line {number} is not from adatok encode --json; remove it, or give a folder") from error
+    return list(outputs)

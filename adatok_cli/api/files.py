@@ -1,0 +1,93 @@
+"""An .adatok file as latents, with no backbone weights and no torch."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Literal, cast
+
+import numpy as np
+
+from adatok_cli.backbones import backbone_for
+from adatok_cli.backbones.protocol import Backbone, Invertible
+from adatok_cli.coding import BackboneSpec, HeldStep
+from adatok_cli.container.header import Header
+from adatok_cli.container.reader import ContainerReader
+from adatok_cli.errors import AdatokError, DamagedFileError, UsageError
+from adatok_cli.pipeline import thread_count
+from adatok_cli.text import printable
+
+FilePath = str | os.PathLike[str]
+Source = FilePath | bytes | BinaryIO
+
+
+@dataclass(frozen=True)
+class Inpainting:
+    """How dropped tokens are refilled."""
+
+    fill: Literal["lit", "copy"] = "lit"
+    lit: str | None = None
+    device: str = "auto"
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.fill not in ("lit", "copy"):
+            raise UsageError(f"fill must be lit or copy, not {self.fill!r}")
+
+    def run(self, header: Header, steps: Iterator[HeldStep]) -> Iterator[HeldStep]:
+        """Refill the steps of one run, as the decoder does before it makes pixels."""
+        if self.fill == "copy" or header.info.is_hdr:  # LIT has seen no HDR
+            return steps
+        from adatok_cli.lit.refill import inpaint_run  # imports torch
+
+        backbone, threads = without_weights(header), thread_count(self.threads)
+        return inpaint_run(
+            steps, backbone, header.coding, fill="lit", lit=self.lit, device=self.device, threads=threads
+        )
+
+
+@dataclass(frozen=True)
+class _SpecOnly:
+    spec: BackboneSpec
+
+
+def without_weights(header: Header) -> Backbone:
+    """All of a file's backbone that reading and inpainting use: its spec, and its exact transform if it has one."""
+    if header.backbone.name == "lite":
+        return backbone_for(header.backbone, None)
+    if header.coding.storage == "blocks":
+        raise DamagedFileError("holds blocks of pixels, which its backbone does not make; encode the source again")
+    return cast(Backbone, _SpecOnly(header.backbone))
+
+
+def latents_of(step: HeldStep, backbone: Backbone) -> np.ndarray:
+    """Give [rows, columns, channels] float32, whichever way the step is held."""
+    if step.latents is not None:
+        return step.latents
+    assert step.picture is not None and isinstance(backbone, Invertible)
+    return backbone.to_latents(step.picture)
+
+
+def open_file(source: Source) -> ContainerReader:
+    reader = ContainerReader(Path(source) if isinstance(source, str | os.PathLike) else source)
+    if not reader.seekable:
+        reader.close()
+        raise UsageError("tokens cannot be read from a pipe; give a file, or read it into bytes")
+    return reader
+
+
+def past_the_end(reader: ContainerReader, start: int) -> UsageError:
+    assert reader.index
+    return UsageError(f"has {reader.index.frames} frames, so there is no frame {start}; give an earlier start")
+
+
+@contextmanager
+def naming(source: Source) -> Iterator[None]:
+    """Put a file's name in front of errors, as the command line does: a loader reads thousands."""
+    try:
+        yield
+    except AdatokError as error:
+        if isinstance(source, str | os.PathLike):
+            error.args = (f"{printable(os.fspath(source))}: {error}",)
+        raise

@@ -1,0 +1,129 @@
+"""The kept tokens of one clip, as tensors."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adatok_cli.api.files import Source, latents_of, naming, open_file, past_the_end, without_weights
+from adatok_cli.backbones.protocol import Invertible
+from adatok_cli.coding import BackboneSpec, HeldStep
+from adatok_cli.container.header import Header
+from adatok_cli.errors import UsageError
+from adatok_cli.steps import held_steps
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """What places a clip's tokens in their file, and what inpainting needs besides them. It stays on the CPU."""
+
+    header: Header
+    frame_bounds: np.ndarray  # [T + 1]
+    restarts: tuple[int, ...]  # the steps that depend on no earlier one in the clip, so always step 0
+    # [M, C]: the references of dropped tokens that are no copy of a kept token in the clip, in the order of the mask.
+    references: np.ndarray
+    taus: np.ndarray | None  # [T, H, W] where the look-ahead scaled tau token by token
+
+
+@dataclass(frozen=True, eq=False)
+class Tokens:
+    """T steps of H by W tokens with C channels, of which N were kept."""
+
+    tokens: Tensor  # [N, C] float32: absolute, dequantised latents, on the backbone's raw scale
+    positions: Tensor  # [N, 3] int64: (t, y, x) in `mask`, in rising order
+    mask: Tensor  # [T, H, W] bool, true where kept
+    context: Context = field(repr=False)
+
+    @property
+    def backbone(self) -> BackboneSpec:
+        return self.context.header.backbone
+
+    @property
+    def tau(self) -> float:
+        return self.context.header.coding.tau
+
+    @property
+    def frame_bounds(self) -> list[int]:
+        """Step t covers the file's frames from `frame_bounds[t]` up to, and without, `frame_bounds[t + 1]`."""
+        return self.context.frame_bounds.tolist()
+
+    def to(self, device: str | torch.device, non_blocking: bool = False) -> Self:
+        return self._map(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> Self:
+        return self._map(Tensor.pin_memory)
+
+    def _map(self, move: Callable[[Tensor], Tensor]) -> Self:
+        return replace(self, tokens=move(self.tokens), positions=move(self.positions), mask=move(self.mask))
+
+
+def read_tokens(source: Source, start: int = 0, frames: int | None = None) -> Tokens:
+    """Read the steps that cover a range of frames, or as much of it as the file has, from a path, bytes or a file.
+
+    It runs in the calling thread, loads no weights, and reads only from the last restart before `start`.
+    """
+    masks, kept, references, taus, first_frames, restarts = [], [], [], [], [], [0]
+    with naming(source), open_file(source) as reader:
+        assert reader.index
+        header, backbone = reader.header, without_weights(reader.header)
+        restart_steps = {entry.first_step for entry in reader.index.entries}
+        for index, placed in enumerate(held_steps(reader, start, frames)):
+            step, latents = placed.value, latents_of(placed.value, backbone)
+            masks.append(step.mask)
+            kept.append(_select(latents, step.mask))
+            first_frames.append(placed.first_frame)
+            if index and placed.step in restart_steps:
+                restarts.append(index)
+            if not _copies_kept_tokens(header, index):
+                references.append(_select(latents, ~step.mask))
+            if step.picture is not None:
+                taus.append(step.taus)
+        if not masks:
+            raise past_the_end(reader, start)
+    frame_bounds = np.array([*first_frames, placed.first_frame + placed.frames])
+    context = Context(
+        header, frame_bounds, tuple(restarts), np.concatenate(references), np.stack(taus) if taus else None
+    )
+    mask = torch.from_numpy(np.stack(masks))
+    return Tokens(torch.from_numpy(np.concatenate(kept)), mask.nonzero().contiguous(), mask, context)
+
+
+def held_runs(clip: Tokens) -> Iterator[Iterator[HeldStep]]:
+    """What the decoder holds for each run in a clip: its tokens as they now are, and references in between."""
+    context, header = clip.context, clip.context.header
+    backbone = without_weights(header)
+    masks, tokens = clip.mask.cpu().numpy(), clip.tokens.detach().float().cpu().numpy()
+    counts = masks.sum((1, 2))
+    unexplained = [0 if _copies_kept_tokens(header, index) else (~mask).sum() for index, mask in enumerate(masks)]
+    if tokens.shape != (counts.sum(), header.backbone.channels) or sum(unexplained) != len(context.references):
+        raise UsageError("the tokens do not match their mask; their values may be changed, but not their places")
+    kept, references = np.split(tokens, np.cumsum(counts)), np.split(context.references, np.cumsum(unexplained))
+
+    def run(first: int, end: int) -> Iterator[HeldStep]:
+        latents = np.zeros((*masks.shape[1:], header.backbone.channels), np.float32)
+        for index in range(first, end):
+            mask, latents = masks[index], latents.copy()
+            latents[mask] = kept[index]
+            if unexplained[index]:
+                latents[~mask] = references[index]
+            if context.taus is None:
+                yield HeldStep(mask, np.full(mask.shape, clip.tau, np.float32), latents=latents)
+            else:
+                assert isinstance(backbone, Invertible)
+                yield HeldStep(mask, context.taus[index], picture=backbone.to_picture(latents))
+
+    return (run(first, end) for first, end in pairwise((*context.restarts, len(masks))))
+
+
+def _copies_kept_tokens(header: Header, index: int) -> bool:
+    """Whether a step's dropped tokens are those of the clip's step before. Blocks may have been moved or filtered."""
+    return index > 0 and header.coding.storage != "blocks"
+
+
+def _select(latents: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """`latents[mask]`, several times quicker for few channels."""
+    return latents.reshape(mask.size, -1).compress(mask.ravel(), 0)
