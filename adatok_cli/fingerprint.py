@@ -15,17 +15,29 @@ def fingerprint(source: Path) -> tuple[int, bytes]:
     """The size and a hash of a file or a folder of images, wherever it lies. A pipe has neither."""
     try:
         if source.is_dir():
-            # Outputs and hidden files, temporary ones among them, may appear beside the images.
-            files = [path for path in source.iterdir() if path.suffix != ".adatok" and not path.name.startswith(".")]
-            parts = [(os.fsencode(path.name), *_of_file(path)) for path in sorted(files) if path.is_file()]
-            digest = hashlib.sha256(b"".join(name + b"\0" + part for name, _, part in parts))
-            return sum(size for _, size, _ in parts), digest.digest()[:_HASH_BYTES]
-        return _of_file(source) if source.is_file() else (0, b"")
+            digest = hashlib.sha256()
+            for path in _files_of(source):
+                digest.update(os.fsencode(path.name) + b"\0" + _hash_of(path))
+            return source_size(source), digest.digest()[:_HASH_BYTES]
+        return source_size(source), _hash_of(source) if source.is_file() else b""
     except OSError as error:
         raise VideoError(f"cannot be read ({error.strerror}); check the name and its permissions") from error
 
 
-def _of_file(path: Path) -> tuple[int, bytes]:
+def source_size(source: Path) -> int:
+    return sum(path.stat().st_size for path in _files_of(source))
+
+
+def _files_of(source: Path) -> list[Path]:
+    if not source.is_dir():
+        return [source] if source.is_file() else []
+    # Outputs and hidden files, temporary ones among them, may appear beside the images.
+    return sorted(
+        path for path in source.iterdir() if path.is_file() and path.name[0] != "." and path.suffix != ".adatok"
+    )
+
+
+def _hash_of(path: Path) -> bytes:
     status = path.stat()
     with path.open("rb") as file:
         if status.st_size <= _PIECES * _PIECE_BYTES:
@@ -36,4 +48,4 @@ def _of_file(path: Path) -> tuple[int, bytes]:
             for piece in range(_PIECES):
                 file.seek(piece * (status.st_size - _PIECE_BYTES) // (_PIECES - 1))
                 digest.update(file.read(_PIECE_BYTES))
-    return status.st_size, digest.digest()[:_HASH_BYTES]
+    return digest.digest()[:_HASH_BYTES]

@@ -1,0 +1,37 @@
+import threading
+
+import pytest
+
+from adatok_cli.pipeline import prefetch, write_behind
+
+
+@pytest.mark.parametrize("depth", [0, 3])
+def test_prefetch_reads_a_bounded_way_ahead_and_cleans_up(depth):
+    made, threads = [], threading.active_count()
+
+    def endless():
+        try:
+            while True:
+                made.append(len(made))
+                yield made[-1]
+        finally:
+            made.append("closed")
+
+    with prefetch(endless(), depth) as items:
+        assert [next(items) for _ in range(5)] == [0, 1, 2, 3, 4]
+    assert len(made) - 1 <= 5 + depth
+    assert made[-1] == "closed"
+    assert threading.active_count() == threads
+
+
+def test_an_error_comes_after_the_items_before_it():
+    with prefetch((1 // number for number in (1, 1, 0)), 8) as items:
+        assert [next(items), next(items)] == [1, 1]
+        with pytest.raises(ZeroDivisionError):
+            next(items)
+
+
+def test_an_error_in_the_last_write_is_not_lost():
+    with pytest.raises(ZeroDivisionError), write_behind(lambda number: 1 // number, threaded=True) as write:
+        write(1)
+        write(0)
