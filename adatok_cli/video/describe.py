@@ -12,7 +12,7 @@ from adatok_cli.video.pixels import Orientation, is_rgb
 
 # These describe the old file's bytes, not the film, and each muxer writes its own.
 _MUXER_TAGS = re.compile(
-    r"major_brand|minor_version|compatible_brands|encoder|software|handler_name|vendor_id|alpha_mode|rotate"
+    r"major_brand|minor_version|compatible_brands|encoder|encoding_tool|handler_name|vendor_id|alpha_mode|rotate"
     r"|(duration|bps|number_of_frames|number_of_bytes|_statistics_\w+)(-\w+)?",
     re.IGNORECASE,
 )

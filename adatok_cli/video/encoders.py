@@ -24,8 +24,8 @@ class _Encoder:
 # Fast presets: the output is a copy for watching, so time counts for more than its size. B-frames are off because
 # with them MP4 gets the wrong length for variable-rate video.
 _ENCODERS = {
-    "h264": _Encoder("libx264", 15, 51, {"preset": "superfast", "bf": "0"}),
-    "hevc": _Encoder("libx265", 15, 51, {"preset": "ultrafast", "bf": "0"}),
+    "h264": _Encoder("libx264", 12, 51, {"preset": "superfast", "tune": "psnr", "bf": "0"}),
+    "hevc": _Encoder("libx265", 12, 51, {"preset": "ultrafast", "bf": "0"}),
     "av1": _Encoder("libsvtav1", 15, 63, {"preset": "10"}),
     "vp9": _Encoder("libvpx-vp9", 15, 63, {"deadline": "realtime", "cpu-used": "6", "row-mt": "1"}),
     "ffv1": _Encoder("ffv1", None, 0, {"level": "3"}),

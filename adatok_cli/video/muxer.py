@@ -10,11 +10,26 @@ import av
 from adatok_cli.media import Frame, Packet, PixelFormat, VideoInfo
 from adatok_cli.video.encoders import add_video_stream
 from adatok_cli.video.ffmpeg import open_output
-from adatok_cli.video.pixels import Converter, picture_of, tag_colour
+from adatok_cli.video.pixels import Converter, Marker, picture_of, tag_colour
 from adatok_cli.video.tracks import TrackWriter
 
 # Those that MP4 has boxes for. With any other, all tags go in Apple's keyed form, which fewer programs read.
-_MP4_TAGS = {"title", "artist", "album", "date", "comment", "genre", "copyright", "creation_time", "location"}
+_MP4_TAGS = {
+    "title",
+    "artist",
+    "album",
+    "date",
+    "comment",
+    "genre",
+    "copyright",
+    "creation_time",
+    "location",
+    "encoding_tool",
+    "description",
+    "album_artist",
+    "composer",
+}
+_FIELD_MODES = {"top-first": "tff", "bottom-first": "bff"}
 _CHAPTER_TIME_BASE = Fraction(1, 1000)
 
 
@@ -35,7 +50,8 @@ class MuxSink:
         self._output, self._pipe = open_output(target, format_name)
         self._video = add_video_stream(self._output, info, codec, crf, threads, notices)
         self._convert = Converter(info.shape.width, info.shape.height, str(self._video.pix_fmt), info.colour)
-        self._fields = None if info.field_order == "progressive" else self._field_marker()
+        field_mode = _FIELD_MODES.get(info.field_order)  # encoders read the field order from each picture
+        self._mark_fields = Marker(field_mode=field_mode) if field_mode else None
         self._durations: dict[int, int] = {}  # by pts; not every encoder passes them on
         self._tracks = [
             TrackWriter(self._output, track, number, notices) for number, track in enumerate(info.tracks, 1)
@@ -49,9 +65,8 @@ class MuxSink:
         picture = self._convert(picture)
         tag_colour(picture, self._info.colour)  # converting tags a matrix that was only assumed
         picture.pts, picture.time_base = frame.pts, self._info.time_base
-        if self._fields:
-            self._fields.vpush(picture)
-            picture = self._fields.vpull()
+        if self._mark_fields:
+            picture = self._mark_fields(picture)
         self._durations[frame.pts] = frame.duration
         self._encode(picture)
 
@@ -98,13 +113,3 @@ class MuxSink:
             flags = "+use_metadata_tags" * has_other_tags + "+frag_keyframe+delay_moov" * bool(self._pipe)
             if flags:
                 self._output.container_options["movflags"] = flags
-
-    def _field_marker(self) -> av.filter.Graph:
-        """Encoders read the field order from each picture, where PyAV can set it only through a filter."""
-        graph, video = av.filter.Graph(), self._video
-        source = graph.add_buffer(
-            width=video.width, height=video.height, format=video.format, time_base=self._info.time_base
-        )
-        marker = graph.add("setfield", "tff" if self._info.field_order == "top-first" else "bff")
-        graph.link_nodes(source, marker, graph.add("buffersink")).configure()
-        return graph

@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -50,6 +51,25 @@ class Orientation:
         return np.ascontiguousarray((plane.T if self.transposed else plane)[:: self.row_step, :: self.column_step])
 
 
+class Marker:
+    """Sets properties of pictures that PyAV reaches only through FFmpeg's setparams filter. Copies no samples."""
+
+    def __init__(self, **properties: str) -> None:
+        self._properties = properties
+        self._layout: tuple[int, int, str] | None = None
+
+    def __call__(self, picture: av.VideoFrame) -> av.VideoFrame:
+        width, height, _ = layout = (picture.width, picture.height, picture.format.name)
+        if layout != self._layout:
+            self._layout, self._graph = layout, (graph := av.filter.Graph())
+            graph.threads = 1
+            time_base = picture.time_base or Fraction(1)
+            source = graph.add_buffer(width=width, height=height, format=picture.format, time_base=time_base)
+            graph.link_nodes(source, graph.add("setparams", **self._properties), graph.add("buffersink")).configure()
+        self._graph.vpush(picture)
+        return self._graph.vpull()
+
+
 class Converter:
     """Brings pictures to one size and format, in the matrix and range of `colour` if that format is YUV."""
 
@@ -59,6 +79,8 @@ class Converter:
         self._range = _RANGES[bool(colour.full_range)]
         self._is_rgb = av.VideoFormat(format_name).is_rgb
         self._reformatter = VideoReformatter()
+        # Where nearly all video has its chroma samples. FFmpeg's default, the centre, would shift colour edges.
+        self._site_chroma = Marker(chroma_location="left")
 
     def __call__(self, picture: av.VideoFrame) -> av.VideoFrame:
         """Returns the picture itself if it already fits."""
@@ -72,7 +94,7 @@ class Converter:
         # FFmpeg takes grey for full range whatever its tag says, so ask for no change of range.
         to_full = self._is_rgb or (_is_grey(picture) and value_range == self._range)
         return self._reformatter.reformat(
-            picture,
+            self._site_chroma(picture),
             *self._size,
             self._format,
             src_colorspace=None if from_rgb else matrix,
