@@ -12,7 +12,7 @@ import av
 from adatok_cli.errors import VideoError
 from adatok_cli.media import Frame, PixelFormat, VideoInfo
 from adatok_cli.video.damage import Damage
-from adatok_cli.video.pixels import Converter, picture_of, tag_colour
+from adatok_cli.video.pixels import Converter, picture_of
 from adatok_cli.video.source import FileSource
 from adatok_cli.video.timeline import Timed
 
@@ -73,8 +73,7 @@ class PngSink:
             notices.append("images hold no sound or subtitles; decode to .mkv to get them")
 
     def write_frame(self, frame: Frame) -> None:
-        picture = picture_of(frame.planes, self._info.shape, self._pixel_format)
-        tag_colour(picture, self._info.colour)
+        picture = picture_of(frame.planes, self._info, self._pixel_format)
         (packet,) = self._encoder.encode(self._to_rgb(picture))
         (self._folder / f"{self._count:06}.png").write_bytes(bytes(packet))
         self._count += 1

@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 import av
 
+from adatok_cli.errors import VideoError
 from adatok_cli.media import Frame, Packet, PixelFormat, VideoInfo
 from adatok_cli.video.encoders import add_video_stream
 from adatok_cli.video.ffmpeg import open_output
@@ -60,9 +61,7 @@ class MuxSink:
         self._output.start_encoding()
 
     def write_frame(self, frame: Frame) -> None:
-        picture = picture_of(frame.planes, self._info.shape, self._pixel_format)
-        tag_colour(picture, self._info.colour)
-        picture = self._convert(picture)
+        picture = self._convert(picture_of(frame.planes, self._info, self._pixel_format))
         tag_colour(picture, self._info.colour)  # converting tags a matrix that was only assumed
         picture.pts, picture.time_base = frame.pts, self._info.time_base
         if self._mark_fields:
@@ -71,6 +70,8 @@ class MuxSink:
         self._encode(picture)
 
     def write_packet(self, packet: Packet) -> None:
+        if not 0 <= packet.track < len(self._tracks):
+            raise VideoError("a packet belongs to no track; encode the source again")
         self._tracks[packet.track].write(packet)
 
     def finish(self) -> None:

@@ -1,6 +1,7 @@
 """Between FFmpeg's pictures and plain planes: size, pixel format, colour matrix, range and orientation."""
 
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -8,7 +9,7 @@ import av
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
-from adatok_cli.media import UNTAGGED, Colour, FrameShape, PixelFormat, Planes
+from adatok_cli.media import UNTAGGED, Colour, PixelFormat, Planes, VideoInfo
 
 _BT709, _BT601 = 1, 6
 _MATRICES = {
@@ -156,11 +157,21 @@ def planes_of(picture: av.VideoFrame) -> Planes:
     return (third, first, second) if picture.format.is_rgb else (first, second, third)
 
 
-def picture_of(planes: Planes, shape: FrameShape, pixel_format: PixelFormat) -> av.VideoFrame:
+def picture_of(planes: Planes, info: VideoInfo, pixel_format: PixelFormat) -> av.VideoFrame:
+    shape = info.shape
     picture = av.VideoFrame(shape.width, shape.height, format_name(pixel_format, shape.bit_depth))
     for target, plane in zip(planes_of(picture), planes, strict=True):
         target[...] = plane
+    tag_colour(picture, info.colour)
     return picture
+
+
+def yuv420_converter(info: VideoInfo, pixel_format: PixelFormat, like: VideoInfo) -> Callable[[Planes], Planes]:
+    """From the planes of one video to YUV 4:2:0 planes of another's size, depth, matrix and range."""
+    if (pixel_format, info.shape, info.colour) == ("yuv420", like.shape, like.colour):
+        return lambda planes: planes
+    convert = Converter(like.shape.width, like.shape.height, format_name("yuv420", like.shape.bit_depth), like.colour)
+    return lambda planes: planes_of(convert(picture_of(planes, info, pixel_format)))
 
 
 def _assumed_matrix(width: int, height: int) -> int:

@@ -1,19 +1,15 @@
 """Writes frames and carried tracks as a video file, a raw .y4m stream or a folder of PNGs."""
 
 from contextlib import ExitStack
-from dataclasses import replace
-from fractions import Fraction
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from adatok_cli.errors import UsageError, VideoError
 from adatok_cli.media import Frame, Packet, PixelFormat, VideoInfo
-from adatok_cli.video.describe import chapters_within
 from adatok_cli.video.encoders import check_codec
 from adatok_cli.video.ffmpeg import MAX_PIXELS, failing_as
 from adatok_cli.video.images import PngSink
 from adatok_cli.video.muxer import MuxSink
-from adatok_cli.video.timeline import is_needed
 from adatok_cli.video.y4m import Y4mSink
 
 _MUXERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
@@ -33,10 +29,7 @@ def check_output(suffix: str, codec: str | None, crf: float | None) -> None:
 
 
 class VideoWriter:
-    """A context manager. `suffix` picks the format, since `target` may be a stream or have a temporary name.
-
-    `start_seconds` is the time of the frames and packets that becomes time 0 in the output.
-    """
+    """A context manager. `suffix` picks the format, since `target` may be a stream or have a temporary name."""
 
     def __init__(
         self,
@@ -48,14 +41,11 @@ class VideoWriter:
         codec: str | None = None,
         crf: float | None = None,
         threads: int = 1,
-        start_seconds: Fraction = Fraction(0),
     ) -> None:
         check_output(suffix, codec, crf)
         _check_info(info)
         self.notices: list[str] = []  # what the format could not hold as it was; grows while writing
-        self._info, self._start_seconds = info, start_seconds
         self._sink: MuxSink | Y4mSink | PngSink
-        info = replace(info, chapters=chapters_within(info.chapters, start_seconds, None))
         with ExitStack() as stack, failing_as(*_UNWRITABLE):
             if format_name := _MUXERS.get(suffix.lower()):
                 self._sink = MuxSink(
@@ -83,14 +73,9 @@ class VideoWriter:
     def write(self, item: Frame | Packet) -> None:
         with failing_as(*_UNWRITABLE):
             if isinstance(item, Frame):
-                self._sink.write_frame(replace(item, pts=item.pts - round(self._start_seconds / self._info.time_base)))
+                self._sink.write_frame(item)
             elif isinstance(self._sink, MuxSink):
-                if not 0 <= item.track < len(self._info.tracks):
-                    raise VideoError("a packet belongs to no track; encode the source again")
-                track = self._info.tracks[item.track]
-                if is_needed(item, track, self._start_seconds):
-                    shift = round(self._start_seconds / track.time_base)
-                    self._sink.write_packet(replace(item, pts=item.pts - shift, dts=item.dts - shift))
+                self._sink.write_packet(item)
 
 
 def _check_info(info: VideoInfo) -> None:

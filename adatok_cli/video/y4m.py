@@ -5,7 +5,7 @@ from typing import BinaryIO
 import numpy as np
 
 from adatok_cli.media import Frame, PixelFormat, VideoInfo
-from adatok_cli.video.pixels import Converter, format_name, picture_of, planes_of
+from adatok_cli.video.pixels import yuv420_converter
 
 _FIELDS = {"progressive": "p", "top-first": "t", "bottom-first": "b"}
 _RANGES = {None: "", False: " XCOLORRANGE=LIMITED", True: " XCOLORRANGE=FULL"}
@@ -14,9 +14,9 @@ _UNEVEN_NOTICE = ".y4m has one frame rate, so the frames' uneven times are lost;
 
 class Y4mSink:
     def __init__(self, file: BinaryIO, info: VideoInfo, pixel_format: PixelFormat, notices: list[str]) -> None:
-        self._file, self._info, self._pixel_format, self._notices = file, info, pixel_format, notices
+        self._file, self._notices = file, notices
         shape, rate, aspect = info.shape, info.frame_rate, info.pixel_aspect
-        self._to_yuv = Converter(shape.width, shape.height, format_name("yuv420", shape.bit_depth), info.colour)
+        self._to_yuv = yuv420_converter(info, pixel_format, like=info)
         self._frame_ticks = 1 / (rate * info.time_base)
         chroma = "420mpeg2" if shape.bit_depth == 8 else f"420p{shape.bit_depth}"
         file.write(
@@ -30,11 +30,8 @@ class Y4mSink:
             notices.append(".y4m holds no HDR tags; decode to .mp4 to keep them")
 
     def write_frame(self, frame: Frame) -> None:
-        planes = frame.planes
-        if self._pixel_format == "rgb":
-            planes = planes_of(self._to_yuv(picture_of(planes, self._info.shape, "rgb")))
         if abs(frame.duration - self._frame_ticks) >= 1 and _UNEVEN_NOTICE not in self._notices:
             self._notices.append(_UNEVEN_NOTICE)
         self._file.write(b"FRAME\n")
-        for plane in planes:
+        for plane in self._to_yuv(frame.planes):
             self._file.write(np.ascontiguousarray(plane).data)
