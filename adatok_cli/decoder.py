@@ -22,7 +22,7 @@ from adatok_cli.output import atomic_output
 from adatok_cli.pipeline import Progress, prefetch, thread_count
 from adatok_cli.steps import range_end, runs_of, spans_from
 from adatok_cli.tint import tint_dropped
-from adatok_cli.video.writer import VideoWriter
+from adatok_cli.video.writer import VideoWriter, check_output
 
 _AHEAD = 12  # steps or frames between stages; a span's steps come all at once
 
@@ -72,6 +72,7 @@ def decode_file(
     """`suffix` picks the format: by default the target's own, and Matroska for a stream."""
     if suffix is None:
         suffix = target.suffix.lower() if isinstance(target, Path) else ".mkv"
+    check_output(suffix, settings.codec, settings.crf)
     report = progress or (lambda *_: None)
     with ExitStack() as stack:
         reader = stack.enter_context(ContainerReader(source, salvage=settings.salvage))

@@ -11,6 +11,7 @@ from adatok_cli.errors import FormatError, VideoError
 from adatok_cli.media import Frame, Packet, VideoInfo
 from adatok_cli.sound import PacketQueue
 from adatok_cli.video.describe import chapters_within
+from adatok_cli.video.timeline import PRIMING_SECONDS, is_needed
 
 
 class Excerpt:
@@ -25,9 +26,10 @@ class Excerpt:
         self._origin = 0
         if index and self.start >= index.end_pts:
             raise self.empty_error()
-        is_seek = bool(index and start_seconds)
-        self.entry = index.entry_at_pts(int(self.start)) if index and is_seek else None
-        sound_entry = index.entry_at_pts(int(self.start) - index.sound_lead) if index and is_seek else None
+        self.entry = sound_entry = None
+        if index and start_seconds:
+            self.entry = index.entry_at_pts(int(self.start))
+            sound_entry = index.entry_at_pts(int(self.start) - index.sound_lead - self._ticks(PRIMING_SECONDS))
         self._segments = reader.segments(sound_entry)
         self._last_pts = -math.inf
         self._failure: FormatError | None = None
@@ -67,15 +69,16 @@ class Excerpt:
 
     def packets_before(self, pts: float) -> Iterator[Packet]:
         """On the excerpt's clock, the packets read so far that begin before a time on the file's."""
+        origin_seconds = self._origin * self._info.time_base
         for packet in self._packets.take(float(pts * self._info.time_base)):
             track = self._info.tracks[packet.track]
-            shift = round(self._origin * self._info.time_base / track.time_base)
-            early = max(shift - packet.pts, 0) if self._origin and track.kind == "subtitle" else 0
-            if not self._origin:
+            if not origin_seconds:
                 yield packet
-            elif packet.pts >= shift or packet.pts + packet.duration > shift:
-                shift -= early
-                yield replace(packet, pts=packet.pts - shift, dts=packet.dts - shift, duration=packet.duration - early)
+            elif is_needed(packet, track, origin_seconds):
+                shift = round(origin_seconds / track.time_base)
+                shown = max(shift - packet.pts, 0) if track.kind == "subtitle" else 0  # already on the screen
+                shift -= shown
+                yield replace(packet, pts=packet.pts - shift, dts=packet.dts - shift, duration=packet.duration - shown)
 
     def remaining_packets(self) -> Iterator[Packet]:
         """After the last frame: a badly interleaved source leaves sound in later segments."""
@@ -104,9 +107,11 @@ class Excerpt:
         return segment
 
     def _overlaps(self, packet: Packet) -> bool:
-        ticks = self._info.tracks[packet.track].time_base / self._info.time_base
-        return (packet.pts + packet.duration) * ticks >= self.start and packet.pts * ticks < self.end
+        track, time_base = self._info.tracks[packet.track], self._info.time_base
+        if self.start > 0 and not is_needed(packet, track, int(self.start) * time_base):
+            return False
+        return self.end == math.inf or packet.pts * track.time_base < self.end * time_base
 
-    def _ticks(self, seconds: float) -> int:
+    def _ticks(self, seconds: float | Fraction) -> int:
         """The first tick at or after a time. Whole microseconds, because the float 0.1 is past a frame at 0.1 s."""
         return math.ceil(Fraction(round(Fraction(seconds) * 10**6), 10**6) / self._info.time_base)
