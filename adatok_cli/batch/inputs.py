@@ -34,11 +34,15 @@ def find_inputs(names: Sequence[str], filelist: Path | None, *, recursive: bool,
         raise UsageError("no input was given; name a file, or see --help")
     found, notices = [], []
     for name in [*names, *(read_filelist(filelist) if filelist else ())]:
-        if not (recursive and name != PIPE and os.path.isdir(name)):
+        is_folder = name != PIPE and os.path.isdir(name)
+        files = list(_walk(name)) if is_folder else []
+        matches = [file for file in files if _suffix(file) in suffixes]
+        if not (recursive and is_folder):
+            if matches:  # a poster beside them would pass for a clip of one image
+                raise UsageError(f"{name} is a folder that holds {matches[0]}; pass --recursive to take such files")
             found.append(name)
             continue
-        files = list(_walk(name))
-        found += [file for file in files if _suffix(file) in suffixes]
+        found += matches
         # Whoever deletes the originals afterwards has to know what was left out.
         if others := [file for file in files if _suffix(file) not in {*suffixes, TOKEN_SUFFIX, *VIDEO_SUFFIXES}]:
             notices.append(f"{name}: left out {counted(len(others), 'file')} with other suffixes, such as {others[0]}")

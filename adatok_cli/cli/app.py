@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperGroup, TyperOption
 
 from adatok_cli.batch.outcome import describe_error
-from adatok_cli.cli import calibrate, decode, encode, export, inspect, train
+from adatok_cli.cli import calibrate, compare, decode, encode, export, inspect, train
 from adatok_cli.cli.console import complain, emit
 from adatok_cli.errors import AdatokError, UsageError
 
@@ -31,6 +31,7 @@ app.command()(encode.encode)
 app.command()(decode.decode)
 app.command()(inspect.inspect)
 app.command()(calibrate.calibrate)
+app.command()(compare.compare)
 app.command()(export.export)
 app.command()(train.train)
 

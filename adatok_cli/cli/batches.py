@@ -70,12 +70,22 @@ class Batch:
         return os.path.abspath(name) if self.scheduler and os.sep in name and os.path.exists(name) else name
 
     def run(
-        self, work: Work, describe: Callable[[Outcome], str], verb: str, *, device: str, json: bool, quiet: bool
+        self,
+        work: Work,
+        describe: Callable[[Outcome], str],
+        verb: str,
+        *,
+        device: str,
+        json: bool,
+        quiet: bool,
+        check: Callable[[], object] | None = None,
     ) -> int:
         """`describe` words a success, and `verb` is its past tense in the closing count. Gives the exit code."""
         prepare = partial(prepare_run, self.threads, device, quiet=quiet)
-        if not self.scheduler:
-            prepare()  # an absent device is one error, not one for each file
+        if not self.scheduler:  # what fails here is one error, not one for each file
+            prepare()
+            if check and not self.alone:
+                check()
         report = Report(json)
         label, unit = (os.path.basename(self.jobs[0].input), "frames") if self.alone else (verb, "files")
         with progress_bar(label, unit, quiet=quiet) as update:

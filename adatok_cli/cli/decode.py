@@ -1,11 +1,12 @@
 """adatok decode"""
 
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from adatok_cli.batch.inputs import TOKEN_SUFFIX
+from adatok_cli.batch.inputs import PIPE, TOKEN_SUFFIX
 from adatok_cli.batch.outcome import Outcome
 from adatok_cli.batch.plan import decoded_name
 from adatok_cli.cli import options
@@ -27,14 +28,14 @@ def decode(
     ] = None,
     fill: options.Fill = "lit",
     lit: options.Lit = None,
-    fast: Annotated[bool, options.decoding_option("--fast", help="Run none of adatok's networks.")] = False,
+    fast: options.Fast = False,
     backbone: options.FileBackbone = None,
     show_mask: Annotated[bool, options.decoding_option("--show-mask", help="Tint the dropped tokens.")] = False,
     codec: Annotated[
-        str | None, options.decoding_option(metavar="NAME", help="The output's codec, such as libx265 or ffv1.")
+        str | None, options.decoding_option(metavar="NAME", help="The output's: h264, hevc, av1, vp9 or ffv1.")
     ] = None,
     crf: Annotated[
-        int | None, options.decoding_option(min=0, max=63, metavar="N", help="Its quality; lower is better and larger.")
+        float | None, options.decoding_option(metavar="N", help="Its quality; lower is better and larger.")
     ] = None,
     start: options.Start = None,
     duration: options.Duration = None,
@@ -55,9 +56,11 @@ def decode(
     """Turn .adatok files into videos: a.mp4.adatok becomes a.decoded.mp4."""
     from adatok_cli.batch.decoding import decode_job
     from adatok_cli.decoder import DecodeSettings
+    from adatok_cli.video.writer import check_output
 
     if lit and (fast or fill == "copy"):
         raise UsageError("--fast and --fill copy run no LIT; leave them out, or leave out --lit")
+    check_output(".mkv" if output == PIPE else Path(output).suffix if output else ".mp4", codec, crf)
     inputs = gather_inputs(files, filelist, recursive, {TOKEN_SUFFIX})
     batch = Batch.plan(
         inputs,

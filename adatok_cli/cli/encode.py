@@ -52,6 +52,7 @@ def encode(
     threads: options.Threads = None,
 ) -> int:
     """Turn videos into .adatok files: a.mp4 becomes a.mp4.adatok."""
+    from adatok_cli.backbones import load_backbone
     from adatok_cli.batch.encoding import encode_job
     from adatok_cli.batch.goals import choose_goal
     from adatok_cli.encoder import EncodeSettings
@@ -87,8 +88,13 @@ def encode(
         device=device,
         threads=batch.threads,
     )
+
+    def load_model() -> None:
+        """Before any worker starts, so that it is downloaded once. With workers, only they need it on the GPU."""
+        settings.coding(load_backbone(backbone, device if batch.processes == 1 else "cpu"))
+
     work = partial(encode_job, settings=settings, force=force, skip_existing=skip_existing)
-    return batch.run(work, _describe, "encoded", device=device, json=json, quiet=quiet)
+    return batch.run(work, _describe, "encoded", device=device, json=json, quiet=quiet, check=load_model)
 
 
 def _describe(outcome: Outcome) -> str:

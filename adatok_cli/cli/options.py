@@ -34,6 +34,7 @@ FileBackbone = Annotated[
     decoding_option("--backbone", metavar="NAME", help="The model's folder or hub id, for a file made with one."),
 ]
 Fill = Annotated[Literal["lit", "copy"], decoding_option(help="Inpaint dropped tokens (default), or copy them.")]
+Fast = Annotated[bool, decoding_option("--fast", help="Run none of adatok's networks.")]
 Lit = Annotated[str | None, decoding_option(metavar="small|paper|FILE", help="Which inpainting transformer to use.")]
 Reference = Annotated[
     Literal["motion", "last-kept"] | None,
