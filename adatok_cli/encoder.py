@@ -32,8 +32,6 @@ from adatok_cli.video.reader import VideoReader
 RESTART_SECONDS = 10
 RESTART_FRAMES = 250  # a seek costs by the frame, so a slow clip need not pay for a restart every 10 s
 _READ_AHEAD_ITEMS = 24  # frames and packets
-_MAX_WAITING_BYTES = 8 << 20
-_MAX_WAITING_PACKETS = 8192
 
 
 @dataclass(frozen=True)
@@ -210,7 +208,6 @@ class _Joiner:
         self._lock = threading.RLock()  # the coder may read frames in a thread of its own
         self._times: deque[tuple[int, int]] = deque()
         self._packets = PacketQueue(header.info)
-        self._waiting_bytes = self._waiting_packets = 0
         self._last_pts = -inf
         self.frames = self._steps = self._run_frames = self._run_steps = 0
 
@@ -221,9 +218,7 @@ class _Joiner:
                 continue
             with self._lock:
                 self._packets.add(item)
-                self._waiting_bytes += len(item.data)
-                self._waiting_packets += 1
-                if self._waiting_bytes > _MAX_WAITING_BYTES or self._waiting_packets >= _MAX_WAITING_PACKETS:
+                if self._packets.is_full:
                     self.write_waiting_packets()
 
     def note(self, frame: Frame) -> Planes:
@@ -241,18 +236,12 @@ class _Joiner:
         pts, durations = zip(*(self._times.popleft() for _ in range(frames)), strict=True)
         span = TimedSpan(coded, self.frames, self._steps, pts, durations)
         with self._lock:
-            self._write(span, self._take_packets(float(span.end_pts * self._header.info.time_base)))
+            self._write(span, self._packets.take(float(span.end_pts * self._header.info.time_base)))
         self._run_frames += frames
         self.frames += frames
         self._steps += span.steps
 
     def write_waiting_packets(self) -> None:
         with self._lock:
-            if packets := self._take_packets(inf):
+            if packets := self._packets.take():
                 self._write(None, packets)
-
-    def _take_packets(self, before_seconds: float) -> tuple[Packet, ...]:
-        packets = self._packets.take(before_seconds)
-        self._waiting_bytes -= sum(len(packet.data) for packet in packets)
-        self._waiting_packets -= len(packets)
-        return packets

@@ -30,16 +30,18 @@ class Excerpt:
         if index and start_seconds:
             self.entry = index.entry_at_pts(int(self.start))
             sound_entry = index.entry_at_pts(int(self.start) - index.sound_lead - self._ticks(PRIMING_SECONDS))
-        self._segments = reader.segments(sound_entry)
+        self._sound_segments = reader.segments(sound_entry)
         self._last_pts = -math.inf
         self._failure: FormatError | None = None
         self._packets = PacketQueue(self._info)
 
     def spans(self) -> Iterator[TimedSpan]:
-        """From the restart that the start needs. Their sound waits for `packets_before`."""
-        while segment := self._next_segment():
-            if segment.span and (not self.entry or segment.number >= self.entry.number):
-                yield segment.span
+        """From the restart that the start needs.
+
+        The decoder reads many frames ahead. So a file's sound is read apart from them, and only a pipe's has to wait.
+        """
+        segments = self._reader.segments(self.entry) if self._reader.seekable else iter(self._read_sound, None)
+        return (segment.span for segment in segments if segment.span)
 
     def expected_frames(self) -> int | None:
         if not (index := self._reader.index):
@@ -67,8 +69,31 @@ class Excerpt:
             end = int(self.end)
         return Frame(frame.planes, start - self._origin, end - start)
 
-    def packets_before(self, pts: float) -> Iterator[Packet]:
-        """On the excerpt's clock, the packets read so far that begin before a time on the file's."""
+    def packets_before(self, pts: int) -> Iterator[Packet]:
+        """On the excerpt's clock, the packets that begin before a time on the file's."""
+        yield from self._take(pts)
+        while (
+            self._reader.seekable and not self._packets.is_full and self._has_sound_before(pts) and self._read_sound()
+        ):
+            yield from self._take(pts)
+
+    def remaining_packets(self) -> Iterator[Packet]:
+        """Those that follow the last frame."""
+        yield from self._take(math.inf)
+        while self._has_sound_before(self.end) and self._read_sound():
+            yield from self._take(math.inf)
+
+    def empty_error(self) -> VideoError:
+        index = self._reader.index
+        length = f", and it ends at {self._reader.seconds(index.end_pts):.3f} s" if index else ""
+        return VideoError(f"has no frames in the range from {self._start_seconds:g} s{length}; choose another range")
+
+    def _has_sound_before(self, pts: float) -> bool:
+        """Whether the segments not yet read may: a badly interleaved source leaves sound in later ones."""
+        lag = self._reader.index.sound_lag if self._reader.index else math.inf
+        return bool(self._info.tracks) and self._last_pts < pts + lag
+
+    def _take(self, pts: float) -> Iterator[Packet]:
         origin_seconds = self._origin * self._info.time_base
         for packet in self._packets.take(float(pts * self._info.time_base)):
             track = self._info.tracks[packet.track]
@@ -80,23 +105,11 @@ class Excerpt:
                 shift -= shown
                 yield replace(packet, pts=packet.pts - shift, dts=packet.dts - shift, duration=packet.duration - shown)
 
-    def remaining_packets(self) -> Iterator[Packet]:
-        """After the last frame: a badly interleaved source leaves sound in later segments."""
-        lag = self._reader.index.sound_lag if self._reader.index else math.inf
-        while self._info.tracks and self._last_pts < self.end + lag and self._next_segment():
-            yield from self.packets_before(math.inf)
-        yield from self.packets_before(math.inf)
-
-    def empty_error(self) -> VideoError:
-        index = self._reader.index
-        length = f", and it ends at {self._reader.seconds(index.end_pts):.3f} s" if index else ""
-        return VideoError(f"has no frames in the range from {self._start_seconds:g} s{length}; choose another range")
-
-    def _next_segment(self) -> Segment | None:
-        if self._failure:  # met while reading ahead, where it may not have mattered
+    def _read_sound(self) -> Segment | None:
+        if self._failure:  # met while the decoder read ahead, when it may not have mattered
             raise self._failure
         try:
-            segment = next(self._segments, None)
+            segment = next(self._sound_segments, None)
         except FormatError as error:
             self._failure = error
             raise

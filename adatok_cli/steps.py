@@ -75,7 +75,7 @@ class Run:
             frames = self.first_frame + self._reader.header.backbone.frames_for(steps)
             if not self._reader.salvage:
                 raise LocatedDamageError.after(f"{frames} frames", error) from error
-            self._reader.damage.append(f"{error} after {frames} frames")
+            self._reader.note_damage(f"{error} after {frames} frames")
 
 
 def runs_of(reader: ContainerReader, spans: Iterable[TimedSpan]) -> Iterator[Run]:

@@ -107,7 +107,7 @@ class Scanner:
         if length > MAX_INDEX_BYTES:
             raise DamagedFileError(f"the index claims more than the limit of {MAX_INDEX_BYTES} bytes")
         frame = self._bytes(0, 8 + length)
-        if frame != frame_index(content := frame[8:-8]):
+        if frame != frame_index(content := bytes(frame[8:-8])):
             raise DamagedFileError("the index fails its checksum")
         self._pass(len(frame))
         return content

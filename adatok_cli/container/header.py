@@ -18,16 +18,17 @@ MAX_CHANNELS = 4096
 MAX_STRIDE = 64
 MAX_STEP_VALUES = 1 << 27  # latent values in one step
 MAX_SEGMENT_BYTES = 1 << 31
+_MAX_SECONDS = 10**9
 _SOUND_ALLOWANCE_BYTES = 64 << 20
 _MAX_RATIO_TERM = (1 << 31) - 1  # what FFmpeg's fractions hold
 _SIZE_LIMIT = f"{MAX_SIDE_PIXELS} pixels a side and {MAX_FRAME_PIXELS} in all"
 
 
 def check_time_range(start_seconds: float | None, duration_seconds: float | None) -> None:
-    if start_seconds is not None and not 0 <= start_seconds < math.inf:
-        raise UsageError(f"--start must be a time of 0 or more, not {start_seconds}")
-    if duration_seconds is not None and not 0 < duration_seconds < math.inf:
-        raise UsageError(f"--duration must be a time above 0, not {duration_seconds}")
+    if start_seconds is not None and not 0 <= start_seconds < _MAX_SECONDS:
+        raise UsageError(f"--start must be a time from 0 to {_MAX_SECONDS} s, not {start_seconds}")
+    if duration_seconds is not None and not 0 < duration_seconds < _MAX_SECONDS:
+        raise UsageError(f"--duration must be a time above 0 and under {_MAX_SECONDS} s, not {duration_seconds}")
 
 
 def _fits(width: int, height: int) -> bool:

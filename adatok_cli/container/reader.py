@@ -76,7 +76,7 @@ class ContainerReader:
                     order.next_number = segment.number
                 is_gap = segment.number > order.next_number
                 if is_gap and self.salvage:
-                    self.damage.append(f"segment {order.next_number} is missing before byte {position}")
+                    self.note_damage(f"segment {order.next_number} is missing before byte {position}")
                     order.lose()
                     indexer = None
                 else:
@@ -86,7 +86,7 @@ class ContainerReader:
                 if not self.salvage:
                     raise self._located(error, order) from error
                 if not in_damage:
-                    self.damage.append(f"{error} at byte {position}")
+                    self.note_damage(f"{error} at byte {position}")
                 in_damage, indexer = True, None
                 order.lose()
                 if scanner.position == position and not scanner.find_frame():
@@ -96,6 +96,10 @@ class ContainerReader:
             if indexer:
                 indexer.add(segment, position, scanner.position - position)
             yield segment if decodable else replace(segment, span=None)
+
+    def note_damage(self, description: str) -> None:
+        if description not in self.damage:  # frames and sound are read in separate passes
+            self.damage.append(description)
 
     def seconds(self, pts: int) -> float:
         return float(pts * self.header.info.time_base)
