@@ -23,7 +23,7 @@ def choose_goal(keep_rate: float | None, psnr_db: float | None, bits_per_second:
 def describe_miss(goal: Goal, nearest: "Point") -> str:
     words, reached = {
         "keep_rate": ("{:.1%} kept".format, nearest.keep_rate),
-        "psnr": ("{:.1f} dB".format, nearest.psnr_db),
+        "psnr": ("{:.1f} dB".format, nearest.psnr_db or 0),
         "bitrate": (format_bitrate, nearest.bits_per_second),
     }[goal.kind]
     return f"{words(goal.value)} is out of reach; the nearest is {words(reached)}, with --tau {nearest.tau:.4g}"

@@ -2,11 +2,12 @@
 
 import os
 import sys
+from codecs import BOM_UTF8
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from adatok_cli.errors import UsageError
+from adatok_cli.errors import AdatokError, UsageError
 from adatok_cli.text import counted
 
 PIPE = "-"
@@ -48,8 +49,10 @@ def find_inputs(names: Sequence[str], filelist: Path | None, *, recursive: bool,
             notices.append(f"{name}: left out {counted(len(others), 'file')} with other suffixes, such as {others[0]}")
     if PIPE in found and (len(found) > 1 or str(filelist) == PIPE):
         raise UsageError("- reads one input from stdin, so it cannot be part of a batch")
-    if not found:
-        notices.append("found no files to work on")
+    if not found and names:
+        raise AdatokError(f"{names[0]}: holds no files with the suffixes this command looks for; name the files")
+    if not found:  # such as the list of failures to try again, when there were none
+        notices.append(f"{filelist}: lists no files, so there is nothing to do")
     return Inputs(found, notices)
 
 
@@ -60,7 +63,7 @@ def read_filelist(filelist: Path) -> list[str]:
         raise UsageError(f"{filelist}: {error.strerror}; check the path given to --filelist") from error
     if b"\0" in data:
         raise UsageError(f"{filelist}: is not a list of names in UTF-8; save it as UTF-8, one name a line")
-    lines = (line.decode("utf-8-sig", "surrogateescape") for line in data.splitlines())
+    lines = (os.fsdecode(line.removeprefix(BOM_UTF8)) for line in data.splitlines())
     return [_listed_name(line) for line in lines if line.strip()]
 
 

@@ -1,5 +1,6 @@
 """The command line: a file for each command. Only this package prints or exits."""
 
+import io
 import os
 import signal
 import sys
@@ -8,6 +9,8 @@ import sys
 def main() -> None:
     # The codec spreads its own work over --threads. A pool for each matrix product would only slow the start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as on stderr: a narrow locale is no reason to fail
     try:
         from adatok_cli.batch.executors import exit_on_signal
         from adatok_cli.cli.app import run

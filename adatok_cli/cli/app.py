@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 from typer.core import TyperGroup, TyperOption
@@ -54,7 +54,7 @@ def _adatok(
 
 
 def build_commands() -> TyperGroup:
-    group = typer.main.get_group(app)
+    group = cast(TyperGroup, typer.main.get_command(app))
     for command in (group, *group.commands.values()):
         for parameter in command.params:
             if isinstance(parameter, TyperOption) and parameter.is_flag:
