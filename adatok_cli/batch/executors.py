@@ -1,6 +1,7 @@
 """Running a batch's jobs on this machine: one after another, or side by side in worker processes."""
 
 import multiprocessing
+import pickle
 import signal
 import sys
 from collections import deque
@@ -64,7 +65,7 @@ class _Worker:
     def __init__(self, work: Work, job: Job) -> None:
         context = multiprocessing.get_context("spawn")  # a fork would copy locks that other threads hold
         self.connection, far_end = context.Pipe()
-        self.process = context.Process(target=_serve, args=(work, job, far_end))
+        self.process = context.Process(target=_serve, args=(pickle.dumps(work), job, far_end))
         self.process.start()
         far_end.close()
         self.job = job
@@ -96,9 +97,10 @@ class _Worker:
         self.process.kill()
 
 
-def _serve(work: Work, job: Job, connection: Connection) -> None:
+def _serve(pickled_work: bytes, job: Job, connection: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which then stops its workers
     signal.signal(signal.SIGTERM, exit_on_signal)
+    work = pickle.loads(pickled_work)  # from the parent; unpacked this late because it imports the codec, slowly
     with suppress(EOFError, ConnectionError):  # the parent has no more work, or is gone
         while True:
             connection.send(run_job(work, job, lambda _, done, expected: connection.send((done, expected))))

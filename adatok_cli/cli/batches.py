@@ -87,7 +87,7 @@ class Batch:
             if check and not self.alone:
                 check()
         report = Report(json)
-        label, unit = (os.path.basename(self.jobs[0].input), "frames") if self.alone else (verb, "files")
+        label, unit = (os.path.basename(self.jobs[0].input), "frames") if self.alone else ("batch", "files")
         with progress_bar(label, unit, quiet=quiet) as update:
             tally = _Tally(len(self.jobs), update)
             progress = (lambda _, done, expected: update(done, expected)) if self.alone else tally.advance

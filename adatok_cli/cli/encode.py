@@ -10,6 +10,7 @@ from adatok_cli.batch.outcome import Outcome
 from adatok_cli.batch.plan import encoded_name
 from adatok_cli.cli import options
 from adatok_cli.cli.batches import Batch, gather_inputs
+from adatok_cli.cli.report import share_of_source
 from adatok_cli.errors import UsageError
 from adatok_cli.text import counted, format_bitrate, format_bytes
 
@@ -102,7 +103,7 @@ def _describe(outcome: Outcome) -> str:
     size, source_bytes = format_bytes(facts["bytes"]), facts["source_bytes"]
     if source_bytes:
         grew = ": the file grew" if facts["bytes"] > source_bytes else ""
-        size = f"{format_bytes(source_bytes)} -> {size} ({facts['bytes'] / source_bytes:.1%} of the source{grew})"
+        size = f"{format_bytes(source_bytes)} -> {size} ({share_of_source(facts)}{grew})"
     parts = [size, format_bitrate(facts["bits_per_second"])]
     parts.append(f"{facts['keep_rate']:.1%} of tokens kept at tau {facts['tau']:.4g}")
     for kind in ("audio", "subtitle"):

@@ -14,7 +14,7 @@ from adatok_cli.batch.outcome import Outcome, attempt
 from adatok_cli.cli import options
 from adatok_cli.cli.batches import gather_inputs
 from adatok_cli.cli.console import emit, emit_table, say
-from adatok_cli.cli.report import Report
+from adatok_cli.cli.report import Report, share_of_source
 from adatok_cli.errors import UsageError
 from adatok_cli.text import counted, format_bitrate, format_bytes, format_seconds, printable
 
@@ -99,7 +99,7 @@ def _details(clip: dict[str, Any]) -> Iterator[str]:
 
     rates = clip["keep_rate_per_step"]
     size = f"{format_bytes(clip['bytes'])}, {format_bitrate(clip['bits_per_second'])}"
-    share = f", {clip['bytes'] / clip['source_bytes']:.1%} of the source" if clip["source_bytes"] else ""
+    share = f", {share_of_source(clip)}" if clip["source_bytes"] else ""
     parts = (f"{part} {format_bytes(count)}" for part, count in clip["bytes_by_part"].items() if count)
     fields = {
         "video": f"{clip['width']}x{clip['height']}, {clip['bit_depth']}-bit, {counted(clip['frames'], 'frame')} "
@@ -108,16 +108,18 @@ def _details(clip: dict[str, Any]) -> Iterator[str]:
         "backbone": f"{clip['backbone']} (weights {clip['weights_hash'][:16]})",
         "coding": f"tau {clip['tau']:.4g}, {clip['reference']} reference, "
         f"{'exact float16' if clip['exact'] else 'quantised'} tokens, {counted(clip['restarts'], 'seek point')}",
+        "options": " ".join(
+            f"--{name}" if value is True else f"--{name} {value}" for name, value in clip["options"].items()
+        ),
         "kept": f"{clip['keep_rate']:.1%}: {clip['kept_tokens']:,} of {clip['total_tokens']:,} tokens",
         "over time": sparkline(rates),
         "per step": f"min {min(rates):.1%}, median {median(rates):.1%}, max {max(rates):.1%}",
         "size": f"{size}, {clip['bits_per_pixel']:.4f} bits per pixel{share}",
         "parts": ", ".join(parts),
+        "verified": "every segment is intact" if clip["verified"] else "",
     }
-    if clip["verified"]:
-        fields["verified"] = "every segment is intact"
     yield clip["input"]
-    yield from (f"  {label:<11}{text}" for label, text in fields.items())
+    yield from (f"  {label:<11}{text}" for label, text in fields.items() if text)
 
 
 def _print_clips(clips: list[dict[str, Any]]) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 from adatok_cli.batch.outcome import Outcome
 from adatok_cli.cli.console import complain, emit_json
@@ -27,3 +28,9 @@ class Report:
         if not self.counts["error"]:
             return 0
         return 2 if self.misuses == self.counts.total() else 1
+
+
+def share_of_source(facts: dict[str, Any]) -> str:
+    """For a file whose source's size is known. The share of an excerpt must not pass for compression."""
+    is_excerpt = facts["options"].keys() & {"start", "duration"}
+    return f"{facts['bytes'] / facts['source_bytes']:.1%} of the {'uncut ' if is_excerpt else ''}source"

@@ -2,29 +2,41 @@
 
 from pathlib import Path
 
-from adatok_cli.calibration import Calibration
+from adatok_cli.calibration import Calibration, Point
 from adatok_cli.pictures.figure import ACCENT_COLOUR, MAIN_COLOUR, saved_figure
 
 
 def plot_sweep(calibration: Calibration, title: str, target: Path, *, force: bool) -> None:
-    """`calibration` is one made with `sweep`, so that its points have quality and size."""
-    points = [point for point in calibration.points if point.psnr_db is not None and point.bits_per_second is not None]
-    chosen = calibration.chosen
+    """`calibration` is one made with `sweep`, so that every point has its PSNR."""
+    from matplotlib.ticker import LogLocator
+
+    points, chosen = calibration.points, calibration.chosen
+    verdict = "chosen" if calibration.reached else "nearest to the target"
     with saved_figure(target, title, (10, 4.2), force=force) as figure:
         quality, size = figure.subplots(1, 2, sharex=True)
-        for axes, field, unit in ((quality, "psnr_db", 1), (size, "bits_per_second", 1e3)):
-            places = [(100 * point.keep_rate, getattr(point, field) / unit) for point in points]
-            axes.plot(*zip(*places, strict=True), "o-", color=MAIN_COLOUR, markersize=4)
-            axes.axvline(100 * chosen.keep_rate, color=ACCENT_COLOUR, linestyle="--", label=f"τ = {chosen.tau:.4g}")
+        for axes, place in ((quality, _quality_place), (size, _size_place)):
+            axes.plot(*zip(*map(place, points), strict=True), "o-", color=MAIN_COLOUR, markersize=4)
+            axes.plot(*place(chosen), "o", color=ACCENT_COLOUR, markersize=9, label=f"{verdict}: τ = {chosen.tau:.4g}")
             axes.set_xlabel("tokens kept (%)")
             axes.margins(0.1)
-            last_labelled = 0.0
-            for point, place in zip(points, places, strict=True):
-                if point.tau >= 1.5 * last_labelled:  # the search's last points lie almost on top of each other
-                    last_labelled = point.tau
-                    axes.annotate(f"τ {point.tau:.2g}", place, (6, -9), textcoords="offset points", fontsize=8)
+        last_labelled = 0.0
+        for point in points:
+            if point.tau >= 1.5 * last_labelled:  # the search's last points lie almost on top of each other
+                last_labelled = point.tau
+                quality.annotate(
+                    f"τ {point.tau:.2g}", _quality_place(point), (7, -9), textcoords="offset points", size=8
+                )
         quality.set_ylabel("PSNR (dB)")
         quality.legend(loc="upper left")
-        size.set(ylabel="picture bit rate (kbit/s)", yscale="log")
+        size.set(ylabel="bit rate (kbit/s)", yscale="log")
+        size.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         size.yaxis.set_major_formatter("{x:,.12g}")
         size.yaxis.set_minor_formatter("")
+
+
+def _quality_place(point: Point) -> tuple[float, float]:
+    return 100 * point.keep_rate, point.psnr_db or 0
+
+
+def _size_place(point: Point) -> tuple[float, float]:
+    return 100 * point.keep_rate, point.bits_per_second / 1e3

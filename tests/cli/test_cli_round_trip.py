@@ -52,6 +52,20 @@ def test_encoding_part_of_a_video(adatok, clip):
     part = ("--start", "0:00.5", "--duration", 1, "--size", "48x32", "--fps", 5, "--no-audio")
     made = adatok("encode", clip, *part, "--json").record
     assert (made["frames"], made["width"], made["height"], made["tracks"]) == (5, 48, 32, [])
+    shown = adatok("inspect", made["output"]).out
+    assert "--start 0.5 --duration 1.0 --size 48x32 --fps 5 --no-audio" in shown and "of the uncut source" in shown
+
+
+def test_a_file_made_with_a_local_model_needs_that_model_named(adatok, clip, pixels):
+    from backbones.tiny_models import save_diffusers
+
+    for seed, folder in enumerate(["models/vae", "models/other"]):
+        save_diffusers("AutoencoderKL", Path(folder).absolute(), seed)
+    adatok("encode", clip, "--backbone", "models/vae", "--duration", 0.3)
+    assert "--backbone" in adatok("decode", "a.mp4.adatok", code=1).err
+    assert "weights" in adatok("decode", "a.mp4.adatok", "--backbone", "models/other", code=1).err
+    adatok("decode", "a.mp4.adatok", "--backbone", "models/vae")
+    assert len(pixels("a.decoded.mp4")) == 3
 
 
 def test_a_seek_gives_the_frames_of_a_full_decode(adatok, encoded, pixels):
