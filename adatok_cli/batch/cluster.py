@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Generator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import replace
 from functools import partial
 
@@ -35,8 +36,10 @@ def run_on_cluster(
                 outcome = future.result()
             except KilledWorker:
                 outcome = Outcome(job.input, "error", error="every worker that tried it died; see the workers' logs")
+            except CancelledError:
+                outcome = Outcome(job.input, "error", error="the scheduler is gone; resume with --skip-existing")
             except Exception as error:
-                outcome = Outcome(job.input, "error", error=f"the cluster failed ({error}); see the scheduler's log")
+                outcome = Outcome(job.input, "error", error=f"the cluster failed ({error}); see the workers' logs")
             future.release()  # or Dask would redo a finished job when the worker that holds its outcome dies
             yield outcome
 

@@ -1,5 +1,6 @@
 """The command line: a file for each command. Only this package prints or exits."""
 
+import gc
 import io
 import os
 import signal
@@ -21,3 +22,5 @@ def main() -> None:
         sys.exit(run(sys.argv[1:]))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+    finally:
+        gc.freeze()  # spares the exit a search through all the objects of torch and numba

@@ -90,6 +90,7 @@ class Batch:
         label, unit = (os.path.basename(self.jobs[0].input), "frames") if self.alone else ("batch", "files")
         with progress_bar(label, unit, quiet=quiet) as update:
             tally = _Tally(len(self.jobs), update)
+            update(0, None if self.alone else len(self.jobs))
             progress = (lambda _, done, expected: update(done, expected)) if self.alone else tally.advance
             with closing(self._executor()(partial(_prepared, prepare, work), self.jobs, progress)) as outcomes:
                 for outcome in outcomes:
