@@ -17,7 +17,7 @@ GAIN_TITLES = {"default": "default settings", "exact": "--exact, 62% kept"}
 
 
 def train(
-    videos: Annotated[list[Path], Argument(metavar="VIDEO...", help="Videos like the ones you will encode.")],
+    videos: Annotated[list[Path], Argument(metavar="VIDEO", help="Videos like the ones you will encode.")],
     output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The .safetensors file to write.")],
     backbone: options.Backbone = "lite",
     network: Annotated[
@@ -40,9 +40,7 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Train an inpainting transformer for decode --lit. Run the same command again to resume."""
-    from adatok_cli.pipeline import thread_count
-
-    prepare_run(thread_count(threads), quiet=quiet)
+    prepare_run(threads, device, quiet=quiet)
     from adatok_cli.training import job
     from adatok_cli.training.excerpts import Framing
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 from adatok_cli.backbones.protocol import Invertible
 from adatok_cli.coding import Coding, HeldStep
 from adatok_cli.lit.canvas import Canvas, Images, PixelCanvas
-from adatok_cli.lit.flow import blur, estimate_flow, warp
+from adatok_cli.lit.flow import blur, warp
 
 CANDIDATES = {"last-kept": 5, "motion": 2}
 LOOK_AHEAD_STEPS = 6
@@ -124,7 +124,7 @@ class _Carrier:
         kept = torch.tensor(step.mask, dtype=torch.float32)[None, None]
         moved = self.images
         if step.mask.any():
-            flow = estimate_flow(canvas.guide(drawn), canvas.guide(moved), kept)
+            flow = canvas.flow(drawn, moved, kept)
             moved = [warp(image, flow) for image in moved]
         predicted = canvas.read(moved)
         # A dropped token lies within tau of the held one, so a prediction further off has followed the wrong motion.

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from adatok_cli.backbones.protocol import Backbone, Invertible
 from adatok_cli.coding import HeldStep
-from adatok_cli.lit.flow import halve
+from adatok_cli.lit.flow import estimate_flow, halve
 from adatok_cli.picture import SAMPLE_MAX, TOKEN_PIXELS, Picture, layout_for
 
 Images = list[Tensor]  # each [1, channels, height, width], all covering the same area
@@ -20,8 +20,8 @@ class Canvas(Protocol):
     def read(self, images: Images) -> Tensor:
         """Give latents, [rows, columns, channels]."""
 
-    def guide(self, images: Images) -> Tensor:
-        """The image to estimate motion on."""
+    def flow(self, target: Images, source: Images, kept: Tensor) -> Tensor:
+        """As `estimate_flow`, with `kept` as [1, 1, rows, columns] of 0 and 1."""
 
 
 def canvas_for(backbone: Backbone) -> Canvas:
@@ -37,8 +37,9 @@ class LatentCanvas:
     def read(self, images: Images) -> Tensor:
         return images[0][0].permute(1, 2, 0)
 
-    def guide(self, images: Images) -> Tensor:
-        return images[0]
+    def flow(self, target: Images, source: Images, kept: Tensor) -> Tensor:
+        # Latents alias, so one token says little about motion: pool widely, and hear the dropped ones too.
+        return estimate_flow(target[0], source[0], (1 + kept) / 2, cell=1, wider_weight=1.5)
 
 
 class PixelCanvas:
@@ -60,5 +61,5 @@ class PixelCanvas:
             target[:] = plane
         return torch.from_numpy(self.backbone.to_latents(picture))
 
-    def guide(self, images: Images) -> Tensor:
-        return halve(images[0])
+    def flow(self, target: Images, source: Images, kept: Tensor) -> Tensor:
+        return estimate_flow(halve(target[0]), halve(source[0]), kept, cell=4, wider_weight=0.07)

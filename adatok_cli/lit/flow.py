@@ -9,26 +9,23 @@ from torch.nn import functional
 
 COARSEST_SIDE = 6
 MAX_LEVELS = 4
-# What the evidence of a wider area counts for, against that of the next narrower one. It decides only where the
-# narrower one has nothing kept or no texture.
-WIDER_WEIGHT = 0.07
 DAMPING = 1e-4
 
 
-def estimate_flow(target: Tensor, source: Tensor, kept: Tensor) -> Tensor:
-    """Coarse-to-fine Lucas-Kanade, fitted on the kept tokens of `target` alone.
+def estimate_flow(target: Tensor, source: Tensor, weights: Tensor, *, cell: int, wider_weight: float) -> Tensor:
+    """Coarse-to-fine Lucas-Kanade, in which each token of `target` counts by its weight.
 
-    Images are [1, channels, height, width] and `kept` is [1, 1, rows, columns] in 0 to 1. The result is
-    [1, 2, h, w] on a coarse grid: where each point lies in `source`, as an (x, y) offset in half image sides.
+    Images are [1, channels, height, width] and `weights` is [1, 1, rows, columns]. `wider_weight` is what the evidence
+    of a wider area counts for against that of the next narrower one. The result is [1, 2, h, w], a vector to each
+    square of `cell` samples: where it lies in `source`, as an (x, y) offset in half image sides.
     """
-    cell = 4 if target.shape[-1] > kept.shape[-1] else 1
-    levels = [(target, source, functional.interpolate(kept, target.shape[-2:]))]
+    levels = [(target, source, functional.interpolate(weights, target.shape[-2:]))]
     while len(levels) < MAX_LEVELS and min(levels[-1][0].shape[-2:]) >= 2 * COARSEST_SIDE:
         target, source, weight = (halve(image) for image in levels[-1])
         levels.append((target, source, weight))
     flow = target.new_zeros(1, 2, 1, 1)
     for level in (*reversed(levels), levels[0]):  # the finest twice
-        flow = _refine(flow, *level, cell)
+        flow = _refine(flow, *level, cell, wider_weight)
     return flow
 
 
@@ -52,7 +49,7 @@ def blur(image: Tensor) -> Tensor:
     return (across[..., :-2, :] + across[..., 2:, :]).add_(across[..., 1:-1, :], alpha=2).div_(16)
 
 
-def _refine(flow: Tensor, target: Tensor, source: Tensor, weight: Tensor, cell: int) -> Tensor:
+def _refine(flow: Tensor, target: Tensor, source: Tensor, weight: Tensor, cell: int, wider_weight: float) -> Tensor:
     height, width = target.shape[-2:]
     half_sides = torch.tensor([width / 2, height / 2]).view(1, 2, 1, 1)
     moved = warp(source, flow, "bilinear")
@@ -69,18 +66,18 @@ def _refine(flow: Tensor, target: Tensor, source: Tensor, weight: Tensor, cell: 
     old_x, old_y = old[0]
     # Solving for the whole motion rather than its update lets cells without evidence take their neighbours' motion.
     system = torch.stack([xx, xy, yy, ex + xx * old_x + xy * old_y, ey + xy * old_x + yy * old_y])
-    xx, xy, yy, ex, ey = _spread(system[None])[0]
+    xx, xy, yy, ex, ey = _spread(system[None], wider_weight)[0]
     damping = DAMPING * (xx + yy) + 1e-6
     xx, yy, ex, ey = xx + damping, yy + damping, ex + damping * old_x, ey + damping * old_y
     solved = torch.stack([yy * ex - xy * ey, xx * ey - xy * ex]) / (xx * yy - xy * xy)
     return (old + (solved - old).clamp(-2, 2)) / half_sides
 
 
-def _spread(sums: Tensor) -> Tensor:
-    """Add to each cell's sums those of ever wider areas, at ever less weight."""
+def _spread(sums: Tensor, wider_weight: float) -> Tensor:
+    """Add to each cell's sums those of ever wider areas."""
     if max(sums.shape[-2:]) == 1:
         return sums
-    return blur(sums).add_(_resize(_spread(_pool(sums, 3)), sums), alpha=WIDER_WEIGHT)
+    return blur(sums).add_(_resize(_spread(_pool(sums, 3), wider_weight), sums), alpha=wider_weight)
 
 
 def _pool(image: Tensor, factor: int) -> Tensor:

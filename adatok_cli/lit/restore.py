@@ -56,7 +56,7 @@ def restore_run(
     last: Tensor | None = None
     for work, cells in in_batches(_plan(steps), lambda work: batch_steps(device, work.stale.size, 1), restore):
         if last is not None and not work.stale.all():
-            unchanged = np.nonzero(~work.stale)
+            unchanged = torch.from_numpy(~work.stale)
             _by_token(cells)[unchanged] = _by_token(last)[unchanged]
         last = cells
         assert work.step.picture is not None
@@ -73,7 +73,7 @@ def _plan(steps: Iterable[HeldStep]) -> Iterator[_Work]:
         cells = to_cells(step.picture)
         stale = np.ones(step.mask.shape, bool)
         if previous is not None:
-            rows, columns = stale.shape
+            rows, columns = step.mask.shape
             differing = (cells.numpy() != previous).reshape(rows, CELLS_PER_TOKEN, columns, -1).any(1).any(-1)
             # The network sees no further than the next token.
             stale = functional.max_pool2d(torch.from_numpy(differing)[None].float(), 3, 1, 1)[0].bool().numpy()

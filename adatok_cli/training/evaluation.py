@@ -13,6 +13,7 @@ from adatok_cli.lit.model import Lit
 from adatok_cli.lit.restore import restore_run
 from adatok_cli.lit.restorer import Restorer
 from adatok_cli.media import FrameShape, Planes
+from adatok_cli.quality import Psnr
 from adatok_cli.tokens.stream import choose_coding
 from adatok_cli.training.coded import held_from_frames, held_from_latents, tau_keeping
 
@@ -39,18 +40,17 @@ def gains_db(
             improved = Inpainter(network, backbone, coding).run(guess_run(held, canvas_for(backbone), coding))
         else:
             improved = restore_run(held, network, backbone.spec, coding)
-        before, after = (_squared_error(steps, backbone, frames, shape) for steps in (held, list(improved)))
-        gains[name] = float(10 * np.log10((before + 1) / (after + 1)))
+        before, after = (psnr_db(steps, backbone, frames, shape) for steps in (held, list(improved)))
+        gains[name] = after - before
     return gains
 
 
-def _squared_error(steps: Sequence[HeldStep], backbone: Backbone, frames: Sequence[Planes], shape: FrameShape) -> float:
+def psnr_db(steps: Sequence[HeldStep], backbone: Backbone, frames: Sequence[Planes], shape: FrameShape) -> float:
     if backbone.spec.frame_stride == 1 and not isinstance(backbone, Invertible):
-        steps, frames = steps[1::SAMPLED_EVERY_STEPS], frames[1::SAMPLED_EVERY_STEPS]
+        steps, frames = steps[::-SAMPLED_EVERY_STEPS], frames[::-SAMPLED_EVERY_STEPS]
     decoded = [step.picture.to_planes(shape) for step in steps if step.picture is not None]
     decoded = decoded or list(backbone.decode((step.latents for step in steps if step.latents is not None), shape))
-    return sum(
-        float(np.square(np.subtract(ours, theirs, dtype=np.float32)).sum())
-        for planes, source in zip(decoded, frames, strict=False)
-        for ours, theirs in zip(planes, source, strict=True)
-    )
+    psnr = Psnr(shape.bit_depth, backbone.spec.pixel_format)
+    for source, planes in zip(frames, decoded, strict=False):  # any further frames only pad the last step
+        psnr.add(source, planes)
+    return psnr.db

@@ -11,7 +11,7 @@ import numpy as np
 
 from adatok_cli.backbones.protocol import Backbone
 from adatok_cli.errors import VideoError
-from adatok_cli.media import Frame, FrameShape, PixelFormat, Planes
+from adatok_cli.media import FrameShape, PixelFormat, Planes
 from adatok_cli.output import atomic_output
 from adatok_cli.video.reader import VideoReader
 
@@ -71,7 +71,7 @@ def read_excerpt(excerpt: Excerpt, framing: Framing, pixel_format: PixelFormat) 
         left, top = (int(random.integers(spare + 1)) & ~1 for spare in (whole.width - width, whole.height - height))
         scales = (1, 2, 2) if pixel_format == "yuv420" else (1, 1, 1)
         frames = []
-        for frame in islice((item for item in reader if isinstance(item, Frame)), framing.frames):
+        for frame in islice(reader.frames(), framing.frames):
             first, second, third = (
                 plane[top // scale :, left // scale :][: -(-height // scale), : -(-width // scale)].copy()
                 for plane, scale in zip(frame.planes, scales, strict=True)

@@ -65,7 +65,7 @@ class LitTask:
         self.network, self.backbone, self.excerpts, self.device = lit.to(device), backbone, excerpts, device
         self.agnostic = not lit.config.backbone_hash
         self.bands = bands_for(backbone, agnostic=self.agnostic)
-        self.learning_rate = 3e-3 if lit.config.size == "small" else 1.2e-3
+        self.learning_rate = 4e-3 if lit.config.size == "small" else 1.5e-3
         # An orthonormal transform keeps squared error, so there the pixel loss needs no decoding.
         self.pixel_weights = None
         if isinstance(backbone, Invertible) and not self.agnostic:
@@ -95,7 +95,7 @@ class LitTask:
 
     def loss(self, pool: Sequence[LitExample], random: np.random.Generator) -> Tensor:
         """Each crop's error over its own clip's error when copying, so that every clip and tau counts alike."""
-        kind = pool[random.integers(len(pool))].kind
+        kind = pool[int(random.integers(len(pool)))].kind
         alike = [example for example in pool if example.kind == kind]
         batch = [alike[index] for index in random.integers(len(alike), size=BATCH_CROPS[self.device.type])]
         sides = np.min([CROP, *(example.errors.shape[:3] for example in batch)], 0).tolist()

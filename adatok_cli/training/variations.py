@@ -85,7 +85,7 @@ def random_latents(clip: Tensor, random: np.random.Generator) -> np.ndarray:
 
 
 def _piece(excerpts: Sequence[np.ndarray], steps: int, side: int, random: np.random.Generator) -> np.ndarray:
-    clip = excerpts[random.integers(len(excerpts))][:: random.choice([1, -1])]
+    clip = excerpts[int(random.integers(len(excerpts)))][:: random.choice([1, -1])]
     if len(clip) >= 2 * steps and random.random() < 0.2:
         clip = clip[::2]
     return np.array(clip[random_box(clip.shape, (steps, side, side), random)], np.float32)
