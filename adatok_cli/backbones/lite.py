@@ -9,7 +9,7 @@ import numpy as np
 from adatok_cli.coding import BackboneSpec
 from adatok_cli.dct import dct_basis
 from adatok_cli.media import FrameShape, Planes
-from adatok_cli.picture import SAMPLE_MAX, SAMPLE_MIDDLE, TOKEN_PIXELS, Picture, layout_for
+from adatok_cli.picture import SAMPLE_MIDDLE, TOKEN_PIXELS, Picture, layout_for
 
 if TYPE_CHECKING:
     import torch
@@ -32,7 +32,7 @@ class Lite:
         frame_stride=1,
         pixel_stride=TOKEN_PIXELS,
         pixel_format="yuv420",
-        default_tau=0.03,
+        default_tau=0.04,
         step_per_tau=5.0,
         # The transform has no trained values, so its definition is what a file must pin.
         weights_hash=hashlib.sha256(b"orthonormal DCT-II of 16, 8 and 8, scaled by 1/(1+u+v)^2").hexdigest()[:16],
@@ -56,23 +56,16 @@ class Lite:
         return torch.cat(blocks, -1)
 
     def to_latents(self, picture: Picture) -> np.ndarray:
-        rows, columns = picture.layout.rows, picture.layout.columns
-        latents = np.empty((rows, columns, self.spec.channels), np.float32)
-        for plane, side, channels in zip(picture.planes, BLOCK_SIDES, PLANE_CHANNELS, strict=True):
-            basis = dct_basis(side)
-            centred = np.subtract(plane, SAMPLE_MIDDLE, dtype=np.float32).reshape(rows, side, columns * side)
-            coefficients = ((basis @ centred).reshape(rows, -1, side) @ basis.T).reshape(rows, side, columns, side)
-            latents[..., channels] = coefficients.swapaxes(1, 2).reshape(rows, columns, -1)
-        latents *= self.channel_scales / SAMPLE_MIDDLE
+        from adatok_cli.tokens.blocks.whole_tokens import analyse
+
+        latents = np.empty((picture.layout.rows, picture.layout.columns, self.spec.channels), np.float32)
+        analyse(picture.samples, picture.layout, self.channel_scales / np.float32(SAMPLE_MIDDLE), latents)
         return latents
 
     def to_picture(self, latents: np.ndarray) -> Picture:
-        rows, columns, _ = latents.shape
-        picture = Picture.empty(layout_for(rows, columns))
-        coefficients = latents * (SAMPLE_MIDDLE / self.channel_scales)
-        for plane, side, channels in zip(picture.planes, BLOCK_SIDES, PLANE_CHANNELS, strict=True):
-            basis = dct_basis(side)
-            blocks = coefficients[..., channels].reshape(rows, columns, side, side).swapaxes(1, 2)
-            centred = basis.T @ (blocks.reshape(rows, -1, side) @ basis).reshape(rows, side, columns * side)
-            plane[:] = np.clip(centred.reshape(plane.shape) + (SAMPLE_MIDDLE + 0.5), 0, SAMPLE_MAX)
+        from adatok_cli.tokens.blocks.whole_tokens import synthesise
+
+        picture = Picture.empty(layout_for(*latents.shape[:2]))
+        factors = np.float32(SAMPLE_MIDDLE) / self.channel_scales
+        synthesise(np.ascontiguousarray(latents, np.float32), factors, picture.layout, picture.samples)
         return picture.extend()

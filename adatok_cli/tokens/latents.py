@@ -12,11 +12,9 @@ from adatok_cli.tokens.range_coder import (
     MAX_COUNT,
     Coder,
     Contexts,
+    Model,
     code_signed,
     finish_encoding,
-    new_model,
-    start_decoding,
-    start_encoding,
 )
 from adatok_cli.tokens.rule import LastKeptCache, reaches_tau
 from adatok_cli.tokens.steps import Coded, Plan, Slot
@@ -88,7 +86,7 @@ class QuantisedStorage(_LatentStorage):
     def __init__(self, spec: BackboneSpec, tau: float) -> None:
         super().__init__(spec, tau)
         self._step = np.float32(max(tau, spec.default_tau * FINEST_TAU_SHARE) * spec.step_per_tau)
-        self._model = new_model(np.zeros(_contexts.count, np.int32))
+        self._model = Model(np.zeros(_contexts.count, np.int32), RATE)
 
     def keep(self, plan: Plan, predicted: np.ndarray | None) -> tuple[KeptLatents, np.ndarray]:
         latents = self._checked(plan.content)
@@ -106,13 +104,13 @@ class QuantisedStorage(_LatentStorage):
         return difference if predicted is None else predicted + difference
 
     def pack(self, steps: Sequence[Coded]) -> bytes:
-        coder = start_encoding(self._model, sum(step.kept.values.size for step in steps) * 16, RATE)
+        coder = self._model.encoder(sum(step.kept.values.size for step in steps) * 16)
         for step in steps:
             code_levels(coder, np.ascontiguousarray(step.kept.mask), step.kept.values, step.slot.index == 0)
         return finish_encoding(coder)
 
     def unpack(self, data: bytes, slots: Sequence[Slot], masks: Sequence[np.ndarray]) -> list[KeptLatents]:
-        coder = start_decoding(self._model, data, RATE)
+        coder = self._model.decoder(data)
         steps = [KeptLatents(mask, np.zeros((*mask.shape, self._spec.channels), np.int32)) for mask in masks]
         for slot, kept in zip(slots, steps, strict=True):
             code_levels(coder, kept.mask, kept.values, slot.index == 0)

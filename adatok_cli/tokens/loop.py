@@ -29,8 +29,7 @@ class Loop:
     def start_encoding(self, plans: Sequence[Plan]) -> list[Future[Coded]]:
         return self._start([(plan.slot, plan) for plan in plans], self._encode_step)
 
-    def pack(self, futures: Sequence[Future[Coded]]) -> CodedSpan:
-        steps = [future.result() for future in futures]
+    def pack(self, steps: Sequence[Coded]) -> CodedSpan:
         slots, masks = [step.slot for step in steps], [step.kept.mask for step in steps]
         counts = tuple(int(np.count_nonzero(mask)) for mask in _in_display_order(slots, masks))
         streams = self.masks.pack(slots, masks), self.reference.pack(steps), self.storage.pack(steps)

@@ -7,7 +7,7 @@ import numpy as np
 from adatok_cli.errors import DamagedFileError
 from adatok_cli.tokens.kernel import inner, kernel
 from adatok_cli.tokens.priors import prior_model
-from adatok_cli.tokens.range_coder import Coder, Contexts, code_bit, finish_encoding, start_decoding, start_encoding
+from adatok_cli.tokens.range_coder import Coder, Contexts, code_bit, finish_encoding
 from adatok_cli.tokens.steps import LEVELS, Slot
 
 DENSITIES = 16
@@ -40,11 +40,11 @@ class CodedMasks:
     """For block storage, where tokens are so cheap that a packed mask would be a large part of the file."""
 
     def __init__(self, grid: tuple[int, int]) -> None:
-        self.model = prior_model("masks", contexts)
+        self.model = prior_model("masks")
         self._previous = np.zeros(grid, bool)
 
     def pack(self, slots: Sequence[Slot], masks: Sequence[np.ndarray]) -> bytes:
-        coder = start_encoding(self.model, len(masks) * self._previous.size * 3)
+        coder = self.model.encoder(len(masks) * self._previous.size * 3)
         self._code(coder, slots, masks, [np.count_nonzero(mask) for mask in masks])
         return finish_encoding(coder)
 
@@ -52,7 +52,7 @@ class CodedMasks:
         if not all(0 <= count <= self._previous.size for count in counts):
             raise DamagedFileError("a segment's kept counts do not fit its frames")
         masks = [np.zeros_like(self._previous) for _ in slots]
-        self._code(start_decoding(self.model, data), slots, masks, counts)
+        self._code(self.model.decoder(data), slots, masks, counts)
         return masks
 
     def _code(self, coder: Coder, slots: Sequence[Slot], masks: Sequence[np.ndarray], counts: Sequence[int]) -> None:

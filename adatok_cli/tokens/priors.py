@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from safetensors.numpy import load_file
 
-from adatok_cli.tokens.range_coder import Contexts, new_model
+from adatok_cli.tokens.range_coder import Model
 from adatok_cli.weights import shipped_path
 
 MODELS = ("masks", "motion", "blocks")
@@ -17,8 +17,8 @@ def tables() -> dict[str, np.ndarray]:
     return load_file(shipped_path("priors"))
 
 
-def prior_model(name: str, contexts: Contexts) -> np.ndarray:
-    return new_model(tables()[f"{name}.weights"])
+def prior_model(name: str) -> Model:
+    return Model(tables()[f"{name}.weights"])
 
 
 def typical_bits(name: str) -> np.ndarray:

@@ -50,18 +50,24 @@ class Contexts:
 
 class Coder(NamedTuple):
     state: np.ndarray  # int64
-    model: np.ndarray  # [contexts, 3] int32; adapts in place. Weights are in 65536ths
+    model: np.ndarray  # a Model's rows
     data: np.ndarray  # uint8
 
 
-def new_model(weights: np.ndarray) -> np.ndarray:
-    model = np.zeros((len(weights), 3), np.int32)
-    model[:, WEIGHT] = weights
-    return model
+class Model:
+    """The contexts of one stream. They adapt as bits are coded, and carry from one span to the next."""
 
+    def __init__(self, weights: np.ndarray, rate: int = DEFAULT_RATE) -> None:
+        self.rows = np.zeros((len(weights), 3), np.int32)
+        self.rows[:, WEIGHT] = weights  # in 65536ths
+        self.rate = rate
 
-def start_encoding(model: np.ndarray, most_bytes: int, rate: int = DEFAULT_RATE) -> Coder:
-    return Coder(np.array([0, 1 << 32, 0, 0, rate], np.int64), model, np.empty(most_bytes + 8, np.uint8))
+    def encoder(self, most_bytes: int) -> Coder:
+        return Coder(np.array([0, 1 << 32, 0, 0, self.rate], np.int64), self.rows, np.empty(most_bytes + 8, np.uint8))
+
+    def decoder(self, data: bytes) -> Coder:
+        state = np.array([int.from_bytes(data[:4].ljust(4, b"\0")), 1 << 32, 4, 1, self.rate], np.int64)
+        return Coder(state, self.rows, np.frombuffer(bytearray(data), np.uint8))
 
 
 def finish_encoding(coder: Coder) -> bytes:
@@ -69,11 +75,6 @@ def finish_encoding(coder: Coder) -> bytes:
     if coder.state[POSITION] > len(coder.data):
         raise OverflowError("the range coder's buffer was too small")
     return coder.data[: coder.state[POSITION]].tobytes().rstrip(b"\0")  # the decoder reads zeros past the end
-
-
-def start_decoding(model: np.ndarray, data: bytes, rate: int = DEFAULT_RATE) -> Coder:
-    state = np.array([int.from_bytes(data[:4].ljust(4, b"\0")), 1 << 32, 4, 1, rate], np.int64)
-    return Coder(state, model, np.frombuffer(bytearray(data), np.uint8))
 
 
 @inner

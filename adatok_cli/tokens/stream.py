@@ -51,7 +51,7 @@ def encode_run(
     assert isinstance(backbone, Invertible)
     pictures = (Picture.from_planes(planes, shape.bit_depth) for planes in frames)
     with _workers(coding, threads) as workers:
-        parts = _Parts(backbone.spec, coding, backbone.spec.grid(shape), workers, backbone.channel_scales)
+        parts = Parts(backbone.spec, coding, backbone.spec.grid(shape), workers, backbone.channel_scales)
         yield from parts.encode(parts.reference(restart_at_cuts).plan(pictures))
 
 
@@ -59,7 +59,7 @@ def encode_latents(steps: Iterable[np.ndarray], spec: BackboneSpec, coding: Codi
     """Code one run of latents [rows, columns, channels] that are already computed."""
     remaining = iter(steps)
     if (first := next(remaining, None)) is not None:
-        parts = _Parts(spec, coding, first.shape[:2], Workers(1))
+        parts = Parts(spec, coding, first.shape[:2], Workers(1))
         yield from parts.encode(parts.reference().plan(chain([first], remaining)))
 
 
@@ -68,14 +68,14 @@ def decode_run(
 ) -> Iterator[HeldStep]:
     """Decode the spans from one restart up to the next, in display order. It needs no weights."""
     with _workers(coding, threads) as workers:
-        yield from _Parts(spec, coding, spec.grid(shape), workers).loop().decode(spans)
+        yield from Parts(spec, coding, spec.grid(shape), workers).loop().decode(spans)
 
 
 def read_masks(
     spans: Iterable[CodedSpan], shape: FrameShape, spec: BackboneSpec, coding: Coding
 ) -> Iterator[np.ndarray]:
     """One run's masks [rows, columns] in display order, without decoding any token."""
-    return _Parts(spec, coding, spec.grid(shape), Workers(1)).loop().read_masks(spans)
+    return Parts(spec, coding, spec.grid(shape), Workers(1)).loop().read_masks(spans)
 
 
 def _workers(coding: Coding, threads: int) -> Workers:
@@ -83,7 +83,9 @@ def _workers(coding: Coding, threads: int) -> Workers:
     return Workers(threads if coding.reference == "motion" else 1)
 
 
-class _Parts:
+class Parts:
+    """Makes the loops of one run, and of any that scene cuts start within it."""
+
     def __init__(
         self,
         spec: BackboneSpec,
@@ -115,11 +117,11 @@ class _Parts:
         return Loop(self.reference(), latent_storage(spec, coding.tau), PackedMasks(grid), self._workers)
 
     def encode(self, spans: Iterable[Sequence[Plan]]) -> Iterator[CodedSpan]:
-        started = self._start(spans)
+        started = self.start(spans)
         for loop, futures in one_ahead(started) if self._workers.threaded else started:
-            yield loop.pack(futures)
+            yield loop.pack([future.result() for future in futures])
 
-    def _start(self, spans: Iterable[Sequence[Plan]]) -> Iterator[tuple[Loop, list[Future[Coded]]]]:
+    def start(self, spans: Iterable[Sequence[Plan]]) -> Iterator[tuple[Loop, list[Future[Coded]]]]:
         for plans in spans:
             if plans[0].slot.index == 0:
                 loop = self.loop()

@@ -4,31 +4,12 @@ A vector is a displacement in quarter pixels, from a block to its source in a re
 A motion is a vector for each of a step's two references (its sides), of which one may be missing.
 """
 
-from typing import NamedTuple
-
-import numpy as np
-
 from adatok_cli.tokens.kernel import inner
 
-CELL_PIXELS = 8
 VECTOR_LIMIT = 8191
 _BITS = 15
 _BIAS = 1 << (_BITS - 1)
 STILL = _BIAS << _BITS | _BIAS
-
-
-class Field(NamedTuple):
-    """A step's motion. Each array is [2 rows, 2 columns], one entry for each cell of 8x8 pixels."""
-
-    motions: np.ndarray  # int64
-    sides: np.ndarray  # uint8: the side in cells of the square block that starts at this cell
-    choices: np.ndarray  # uint8, at a block's first cell: which candidate it starts from and how it differs
-    distances: tuple[int, int]  # steps from this one to each reference, negative into the past
-
-    @classmethod
-    def empty(cls, rows: int, columns: int, distances: tuple[int, int]) -> "Field":
-        shape = (2 * rows, 2 * columns)
-        return cls(np.zeros(shape, np.int64), np.zeros(shape, np.uint8), np.zeros(shape, np.uint8), distances)
 
 
 @inner

@@ -1,0 +1,301 @@
+"""The encoder's choices for each token: whether to keep it, and as which blocks. Costs are in bits, errors included."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adatok_cli.picture import SAMPLE_MIDDLE, Layout
+from adatok_cli.tokens.blocks import syntax
+from adatok_cli.tokens.blocks.kept import (
+    AREA_SHIFT,
+    FROM_REFERENCE,
+    STEP_SHIFT,
+    KeptBlocks,
+    block_at,
+    levels_index,
+    mark_block,
+    sample_index,
+)
+from adatok_cli.tokens.blocks.quantise import quantise
+from adatok_cli.tokens.blocks.rebuild import rebuild_block, rebuild_token, uses_sine
+from adatok_cli.tokens.blocks.spatial import FIRST_DIRECTION, LINE, MODES, SMOOTH, predict_from_edge, read_edge
+from adatok_cli.tokens.blocks.transform import forward
+from adatok_cli.tokens.kernel import inlined, inner, kernel
+from adatok_cli.tokens.simd import absolute, load, pair_products, scratch, store, total, widen, zeros
+
+ALWAYS_KEPT = 6.0  # a token this many times tau from its reference is kept whatever it costs
+SCALE_SHIFT = 8  # channel scales are in 256ths
+
+# The token being coded. It is a record so that kernels pass it as a single pointer.
+TOKEN = np.dtype(
+    [
+        ("source", np.int16, (3, 256)),  # each plane in lines of 16
+        ("reference", np.int16, (3, 256)),
+        ("steps", np.int64, 3),
+        ("bits_per_error", np.float64, 3),
+        # The latest trial at each size of block:
+        ("levels", np.int16, (3, 256)),
+        ("counts", np.int64, 3),
+        ("modes", np.int64, 3),
+        ("tune", np.float64, 32),
+    ],
+    align=True,
+)
+Token = Any  # one record of TOKEN
+
+
+class Canvas(NamedTuple):
+    """What the choices are written to, and the costs that guide them."""
+
+    cells: np.ndarray
+    levels: np.ndarray
+    samples: np.ndarray
+    layout: Layout
+    bits: np.ndarray
+
+
+@inlined
+def _subtract(
+    source: np.ndarray, predicted: np.ndarray, at: int, predicted_at: int, block: np.ndarray, side: int
+) -> int:
+    squares = zeros(32, side)
+    for line in range(side):
+        error = widen(load(source, at + line * LINE, side) - load(predicted, predicted_at + line * LINE, side))
+        store(block, line * side, error)
+        squares = squares + (error * error >> 6)
+    return total(squares) << 6
+
+
+@inner
+def _coefficients(
+    source: np.ndarray, predicted: np.ndarray, at: int, predicted_at: int, side: int, sine: int, block: np.ndarray
+) -> int:
+    """Transform a block's error into `block`, and give its squared sum."""
+    if side == 16:
+        squared = _subtract(source, predicted, at, predicted_at, block, 16)
+    elif side == 8:
+        squared = _subtract(source, predicted, at, predicted_at, block, 8)
+    else:
+        squared = _subtract(source, predicted, at, predicted_at, block, 4)
+    forward(block, side, sine)
+    return squared
+
+
+@inner
+def token_distance(token: Token, scales: np.ndarray) -> tuple[float, float]:
+    """The rule's mean absolute difference between the token's latents and its reference's, and the cost of dropping it."""
+    block, weighted, cost = scratch(np.int32, 256), 0, 0.0
+    for plane in range(3):
+        side, first = (8, 192 + 64 * plane) if plane else (16, 0)
+        cost += (
+            _coefficients(token.source[plane], token.reference[plane], 0, 0, side, 0, block)
+            * token.bits_per_error[plane]
+        )
+        sums = zeros(32, 8)
+        for at in range(0, side * side, 8):
+            sums = sums + ((absolute(load(block, at, 8)) + 2 >> 2) * load(scales, first + at, 8) >> 2)
+        weighted += total(sums) << 4
+    return weighted / (384 * SAMPLE_MIDDLE << SCALE_SHIFT), cost
+
+
+@inner
+def _mode_bits(canvas: Canvas, x: int, y: int, mode: int) -> float:
+    first, second = syntax.likely_modes(canvas.cells, x, y)
+    if mode == first:
+        return canvas.bits[syntax.SAME_MODE, 1]
+    return (
+        canvas.bits[syntax.SAME_MODE, 0]
+        + canvas.bits[syntax.SAME_MODE + 1, int(mode == second)]
+        + 4.5 * (mode != second)
+    )
+
+
+@inner
+def _choose_mode(token: Token, canvas: Canvas, edge: np.ndarray, x: int, y: int, side: int) -> int:
+    """Try the likely modes and every fourth direction, then close in on the best."""
+    predicted, block = scratch(np.int16, 256), scratch(np.int32, 256)
+    likely, bits_per_size = (
+        syntax.likely_modes(canvas.cells, x, y),
+        token.tune[3] * token.bits_per_error[0] * token.steps[0] / 16,
+    )
+    tried, best, least, centre = 1, SMOOTH, 1e30, SMOOTH
+    for attempt in range(17):
+        if attempt in (13, 15):
+            centre = best
+        if attempt < 4:
+            mode = (likely[0], likely[1], SMOOTH, SMOOTH + 1)[attempt]
+        elif attempt < 13:
+            mode = FIRST_DIRECTION + 4 * (attempt - 4)
+        else:
+            mode = (
+                min(max(centre + (-2, 2, -1, 1)[attempt - 13], FIRST_DIRECTION), MODES - 1)
+                if centre >= FIRST_DIRECTION
+                else best
+            )
+        if tried >> mode & 1:
+            continue
+        tried |= 1 << mode
+        predict_from_edge(edge, side, mode, predicted)
+        _coefficients(token.source[0], predicted, (y & 15) * LINE + (x & 15), 0, side, 1, block)
+        sizes = zeros(32, 8)
+        for at in range(0, side * side, 8):
+            sizes = sizes + absolute(load(block, at, 8))
+        cost = total(sizes) * bits_per_size + _mode_bits(canvas, x, y, mode)
+        if cost < least:
+            best, least = mode, cost
+    return best
+
+
+@inner
+def _try_block(token: Token, canvas: Canvas, plane: int, x: int, y: int, side: int, spatial: int) -> float:
+    block, size, mode, cost = scratch(np.int32, 256), side >> 3, FROM_REFERENCE, 0.0
+    at = 0 if plane else (y & 15) * LINE + (x & 15)
+    if spatial:
+        edge, predicted = scratch(np.int16, 80), scratch(np.int16, 256)
+        read_edge(canvas.samples, canvas.layout, plane, x, y, side, edge)
+        mode = block_at(canvas.cells, 0, 2 * x, 2 * y)[1] if plane else _choose_mode(token, canvas, edge, x, y, side)
+        cost = 0.0 if plane else _mode_bits(canvas, x, y, mode)
+        predict_from_edge(edge, side, mode, predicted)
+        squared = _coefficients(token.source[plane], predicted, at, 0, side, uses_sine(plane, mode), block)
+    else:
+        squared = _coefficients(token.source[plane], token.reference[plane], at, at, side, 0, block)
+    step, weight, shape = (
+        token.steps[plane] / (1 << STEP_SHIFT),
+        token.bits_per_error[plane],
+        syntax.block_shape(plane, side, mode),
+    )
+    change, token.counts[size] = quantise(block, side, shape, step, weight, canvas.bits, token.levels[size], token.tune)
+    token.modes[size] = mode
+    return cost + change + squared * weight
+
+
+@inner
+def _take_block(token: Token, canvas: Canvas, plane: int, x: int, y: int, side: int) -> None:
+    """Adopt the latest trial of this size."""
+    size, first = side >> 3, levels_index(canvas.layout.columns, plane, x, y)
+    mark_block(canvas.cells, plane, x, y, side, token.modes[size], token.counts[size])
+    for order in range(token.counts[size]):
+        canvas.levels[first + order] = token.levels[size, order]
+    if token.modes[size] != FROM_REFERENCE:  # the next block is predicted from this one
+        rebuild_block(canvas.cells, canvas.levels, canvas.samples, canvas.layout, plane, x, y, token.steps[plane])
+
+
+@inner
+def _choose_quadrant(token: Token, canvas: Canvas, x: int, y: int, spatial: int) -> float:
+    split = syntax.SPLIT + 2 * spatial
+    whole = _try_block(token, canvas, 0, x, y, 8, spatial) + canvas.bits[split, 0]
+    if token.counts[1] > token.tune[5 + spatial]:
+        parts = float(canvas.bits[split, 1])
+        for part in range(4):
+            parts += _try_block(token, canvas, 0, x + 4 * (part & 1), y + 4 * (part >> 1), 4, spatial)
+            _take_block(token, canvas, 0, x + 4 * (part & 1), y + 4 * (part >> 1), 4)
+        if parts < whole:
+            return parts
+    _take_block(token, canvas, 0, x, y, 8)
+    return whole
+
+
+@inner
+def _choose_blocks(token: Token, canvas: Canvas, row: int, column: int, spatial: int) -> float:
+    split, x, y = syntax.SPLIT + 2 * spatial + 1, 16 * column, 16 * row
+    whole = _try_block(token, canvas, 0, x, y, 16, spatial) + canvas.bits[split, 0]
+    parts = float(canvas.bits[split, 1]) if token.counts[2] > token.tune[7 + spatial] else whole
+    for part in range(4):
+        if parts < whole:
+            parts += _choose_quadrant(token, canvas, x + 8 * (part & 1), y + 8 * (part >> 1), spatial)
+    if whole <= parts:
+        _take_block(token, canvas, 0, x, y, 16)
+    cost = min(whole, parts)
+    for plane in range(1, 3):
+        cost += _try_block(token, canvas, plane, 8 * column, 8 * row, 8, spatial)
+        _take_block(token, canvas, plane, 8 * column, 8 * row, 8)
+    return cost
+
+
+@inner
+def _copy_token(samples: np.ndarray, layout: Layout, row: int, column: int, lines: np.ndarray, back: int) -> None:
+    """Copy a token from a picture to `lines` [3, 256], or back."""
+    for plane in range(3):
+        side = 8 if plane else 16
+        at = sample_index(layout, plane, column * side, row * side)
+        for line in range(side):
+            for offset in range(0, side, 8):
+                if back:
+                    store(
+                        samples, at + line * layout.stride + offset, load(lines, plane * 256 + line * LINE + offset, 8)
+                    )
+                else:
+                    store(
+                        lines, plane * 256 + line * LINE + offset, load(samples, at + line * layout.stride + offset, 8)
+                    )
+
+
+@inner
+def _reference_failed(token: Token) -> bool:
+    """Whether the reference explains so little of the token's luma that its neighbours might do better."""
+    sums, squares, errors = zeros(32, 8), zeros(32, 8), zeros(32, 8)
+    for at in range(0, 256, LINE):
+        source = load(token.source, at, LINE) >> 4
+        error = source - (load(token.reference, at, LINE) >> 4)
+        sums, squares, errors = (
+            sums + pair_products(source, 1),
+            squares + pair_products(source, source),
+            errors + pair_products(error, error),
+        )
+    return total(errors) > token.tune[9] * (total(squares) - total(sums) ** 2 / 256)
+
+
+@inner
+def _choose_token(token: Token, canvas: Canvas, row: int, column: int, level: int, limit: float) -> int:
+    """Code a token from its reference or from its neighbours, if either costs under `limit`. Gives whether one did."""
+    cost = _choose_blocks(token, canvas, row, column, 0) + canvas.bits[syntax.SPATIAL + level, 0]
+    if min(cost, limit) > token.tune[10] and _reference_failed(token):
+        if _choose_blocks(token, canvas, row, column, 1) + canvas.bits[syntax.SPATIAL + level, 1] < min(cost, limit):
+            return 1
+        _copy_token(canvas.samples, canvas.layout, row, column, token.reference, 1)
+        if cost < limit:
+            _choose_blocks(token, canvas, row, column, 0)
+    if cost >= limit:
+        for plane in range(3):
+            cells = 2 if plane else 4
+            canvas.cells[plane, row * cells : (row + 1) * cells, column * cells : (column + 1) * cells] = 0
+    return int(cost < limit)
+
+
+@kernel
+def choose_tokens(
+    tokens: np.ndarray,
+    kept: KeptBlocks,
+    canvas: Canvas,
+    source: np.ndarray,
+    steps: np.ndarray,
+    taus: np.ndarray,
+    bits_per_error: np.ndarray,
+    channel_scales: np.ndarray,
+    level: int,
+) -> None:
+    """Fill `kept`, and turn `canvas.samples` from the reference into the rebuilt picture.
+
+    `taus` and `bits_per_error` (the worth of luma's squared error) are [rows, columns]. Level 0 keeps every token.
+    """
+    token, layout = tokens[0], canvas.layout
+    for row in range(layout.rows):
+        for column in range(layout.columns):
+            fineness = kept.fineness[row >> AREA_SHIFT, column >> AREA_SHIFT]
+            for plane in range(3):
+                token.steps[plane] = steps[fineness, plane]
+                token.bits_per_error[plane] = (
+                    bits_per_error[row, column] * (steps[fineness, 0] / steps[fineness, plane]) ** 2
+                )
+            _copy_token(source, layout, row, column, token.source, 0)
+            if level == 0:
+                _choose_blocks(token, canvas, row, column, 1)
+                continue
+            _copy_token(canvas.samples, layout, row, column, token.reference, 0)
+            distance, if_dropped = token_distance(token, channel_scales)
+            limit = 1e30 if distance >= ALWAYS_KEPT * taus[row, column] else if_dropped - token.tune[4]
+            kept.mask[row, column] = distance >= taus[row, column] and _choose_token(
+                token, canvas, row, column, level, limit
+            )
+            if kept.mask[row, column]:
+                rebuild_token(kept, steps, canvas.samples, layout, row, column)

@@ -1,0 +1,110 @@
+"""Kept tokens stored as quantised blocks of pixels.
+
+The backbone's transform is linear, so a token's difference from its reference is the transform of the difference in
+pixels. The loop therefore holds pictures, and never needs whole frames of latents.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from adatok_cli.coding import HeldStep
+from adatok_cli.errors import DamagedFileError
+from adatok_cli.picture import Layout, Picture
+from adatok_cli.tokens import priors
+from adatok_cli.tokens.blocks import syntax
+from adatok_cli.tokens.blocks.choose import SCALE_SHIFT, TOKEN, Canvas, choose_tokens
+from adatok_cli.tokens.blocks.kept import AREA_SHIFT, FINENESSES, STEP_SHIFT, KeptBlocks, step_table
+from adatok_cli.tokens.blocks.rebuild import rebuild_picture
+from adatok_cli.tokens.blocks.smoothing import smooth
+from adatok_cli.tokens.range_coder import finish_encoding
+from adatok_cli.tokens.steps import Coded, Plan, Slot
+
+TUNE = np.zeros(32)
+TUNE[:11] = 0.11, 0.6, 0.0, 0.5, 2.5, 2, 1, -1, 0, 0.7, 40
+SMOOTHING = 1
+HYSTERESIS = 0.5
+
+
+class BlockStorage:
+    def __init__(self, layout: Layout, tau: float, step_per_tau: float, channel_scales: np.ndarray | None) -> None:
+        """Only the encoder needs the backbone's `channel_scales`."""
+        self._layout, self._tau, self._channel_scales = layout, min(tau, 1e6), channel_scales
+        self._steps = step_table(tau * step_per_tau)
+        self.model = priors.prior_model("blocks")
+
+    def keep(self, plan: Plan, predicted: Picture | None) -> tuple[KeptBlocks, Picture]:
+        assert self._channel_scales is not None
+        grid = self._layout.rows, self._layout.columns
+        scales = np.ones(grid) if plan.scales is None else plan.scales.astype(np.float64)
+        kept = KeptBlocks.empty(np.ones(grid, bool))
+        kept.fineness[:] = _fineness(scales)
+        held = self._canvas(predicted)
+        canvas = Canvas(kept.cells, kept.levels, held.samples, self._layout, priors.typical_bits("blocks"))
+        steps = np.maximum(self._steps[0, 0] * scales, self._steps[-1, 0]) / (1 << STEP_SHIFT)
+        channel_scales = np.rint(self._channel_scales * (1 << SCALE_SHIFT)).astype(np.int32)
+        tokens = np.empty(1, TOKEN)
+        tokens["tune"] = TUNE
+        choose_tokens(
+            tokens,
+            kept,
+            canvas,
+            plan.content.samples,
+            self._steps,
+            self._tau * scales,
+            1 / (TUNE[0] * steps**2),
+            channel_scales,
+            plan.slot.level,
+        )
+        if kept.mask.any() and SMOOTHING:
+            smooth(held, kept, self._steps, plan.content)
+        return kept, held.extend()
+
+    def restore(self, kept: KeptBlocks, predicted: Picture | None) -> Picture:
+        held = self._canvas(predicted)
+        if kept.mask.any():
+            rebuild_picture(kept, self._steps, held.samples, self._layout)
+            smooth(held, kept, self._steps)
+        return held.extend()
+
+    def pack(self, steps: Sequence[Coded]) -> bytes:
+        coder = self.model.encoder(sum(int(np.count_nonzero(step.kept.mask)) + 1 for step in steps) * 384 * 16)
+        for step in steps:
+            if step.kept.mask.any():
+                syntax.code_blocks(coder, step.kept, step.slot.level)
+        return finish_encoding(coder)
+
+    def unpack(self, data: bytes, slots: Sequence[Slot], masks: Sequence[np.ndarray]) -> list[KeptBlocks]:
+        coder = self.model.decoder(data)
+        steps = [KeptBlocks.empty(mask) for mask in masks]
+        for slot, kept in zip(slots, steps, strict=True):
+            if not (slot.references or kept.mask.all()):
+                raise DamagedFileError("a restart does not keep all of its tokens")
+            if kept.mask.any():
+                syntax.code_blocks(coder, kept, slot.level)
+        return steps
+
+    def show(self, step: Coded) -> HeldStep:
+        rows, columns = step.kept.mask.shape
+        taus = (self._tau * 2 ** (-step.kept.fineness / 4)).astype(np.float32)
+        return HeldStep(
+            step.kept.mask,
+            taus.repeat(1 << AREA_SHIFT, 0).repeat(1 << AREA_SHIFT, 1)[:rows, :columns],
+            picture=step.held,
+        )
+
+    def _canvas(self, predicted: Picture | None) -> Picture:
+        return predicted.copy() if predicted else Picture.empty(self._layout)
+
+
+def _fineness(scales: np.ndarray) -> np.ndarray:
+    """Each area's step from its tokens' scales."""
+    side = 1 << AREA_SHIFT
+    rows, columns = (np.arange(0, length, side) for length in scales.shape)
+
+    def area_sums(values):
+        return np.add.reduceat(np.add.reduceat(values, rows, 0), columns, 1)
+
+    wanted = 2 * np.log2(area_sums(scales**-2) / area_sums(np.ones_like(scales)))
+    usual = np.rint(np.median(wanted))
+    return np.clip(usual + HYSTERESIS * 2 * np.rint((wanted - usual) / (HYSTERESIS * 2)), 0, FINENESSES - 1)
