@@ -53,7 +53,7 @@ class Track:
     time_base: Fraction
     sample_rate: int = 0
     layout: str = ""  # FFmpeg's name for the channels, such as stereo
-    # The codec's parameters, as a Matroska, WAV, QuickTime or NUT file with this track and one blank packet.
+    # The codec's parameters, as a Matroska, WAV, QuickTime or NUT file with this track and one packet.
     # Empty if none of them holds the codec, whose packets must then describe themselves.
     setup: bytes = b""
     disposition: int = 0  # FFmpeg's flags: 1 default, 64 forced, ...

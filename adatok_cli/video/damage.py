@@ -2,9 +2,40 @@
 
 from fractions import Fraction
 
+import av
+
 from adatok_cli.errors import VideoError
 
 _MOST_SPANS_NAMED = 5
+
+
+class LeadIn:
+    """The packets at the start of a recording that refer to frames from before it. Their errors are no damage."""
+
+    def __init__(self, *, is_a_loss: bool = True) -> None:
+        self._is_a_loss = is_a_loss  # not after a seek
+        self._stamps: list[int] | None = []  # of the packets so far; None once a picture has come out
+        self._key: av.Packet | None = None
+
+    def includes(self, packet: av.Packet | None) -> bool:
+        if packet is None:
+            return False
+        if self._stamps is not None and packet.pts is not None and not packet.is_discard:
+            self._stamps.append(packet.pts)
+        if self._key is None and packet.is_keyframe:
+            self._key = packet
+        if self._key is None:
+            return self._stamps is not None
+        # Frames that follow the first key frame in the file may still show before it.
+        key_pts, pts = self._key.pts, packet.pts
+        return self._stamps is not None and pts is not None and key_pts is not None and pts < key_pts
+
+    def end(self, picture: av.VideoFrame) -> int:
+        """At the first picture, how many frames were lost before it."""
+        stamps, self._stamps = self._stamps, None
+        if not (stamps and self._is_a_loss) or picture.pts is None:
+            return 0
+        return sum(stamp < picture.pts for stamp in stamps)
 
 
 class Damage:

@@ -1,5 +1,6 @@
 """Choosing and setting up the conventional encoder that a decoded video is written with."""
 
+import os
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import cast
@@ -34,6 +35,7 @@ _ALIASES = {"h265": "hevc", "x264": "h264", "x265": "hevc"} | {spec.name: name f
 CODECS = tuple(_ENCODERS)
 
 _HEVC_LEAST_SIDE = 16
+_FINEST_TICK = Fraction(1, 1_200_000)  # MP4 holds a frame's duration in 31 bits
 _FIELD_ORDERS = {"progressive": 1, "top-first": 2, "bottom-first": 3}  # FFmpeg's numbers
 
 
@@ -55,8 +57,12 @@ def add_video_stream(
     encoder, shape = _ENCODERS[codec], info.shape
     if encoder.name not in output.supported_codecs:
         raise UsageError(f"{output.format.name} cannot hold {codec}; choose another codec, or .mkv")
+    if info.pixel_aspect != 1 and output.format.name in ("matroska", "webm") and codec not in ("h264", "hevc"):
+        notices.append(f"the pixel aspect is left out of {codec} in {output.format.name}; .mp4 keeps it")
+    os.environ.setdefault("SVT_LOG", "0")  # its only switch; it prints a page of settings otherwise
     rate = info.frame_rate.limit_denominator(100_000)
     stream = cast(av.VideoStream, output.add_stream(encoder.name, rate, time_base=info.time_base))
+    stream.time_base = max(info.time_base, _FINEST_TICK)
     stream.metadata.update(info.video_tags)
     context = stream.codec_context
     context.width, context.height, context.pix_fmt = shape.width, shape.height, _layout(codec, info, notices)

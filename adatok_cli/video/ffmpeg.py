@@ -15,7 +15,7 @@ from adatok_cli.errors import VideoError
 
 MAX_PIXELS = 8192 * 8192
 
-# Playlists (concat, hls, dash, sdp) and name patterns (image2) are left out: they open other files.
+# Playlists and name patterns (image2) are left out: they open other files.
 _VIDEO_FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,flv,live_flv,asf,ogg,nut,mxf,dv,rm,wtv,gxf,dhav,swf,yuv4mpegpipe,ivf,obu,av1,"
     "h261,h263,h264,hevc,vvc,m4v,mpegvideo,vc1,dnxhd,dirac,mjpeg,mpjpeg,gif,apng,bink,smk,flic,nsv,nuv,cine,ser"
@@ -23,6 +23,7 @@ _VIDEO_FORMATS = (
 _IMAGE_FORMATS = "png_pipe,jpeg_pipe,bmp_pipe,tiff_pipe,webp_pipe,ppm_pipe,pgm_pipe"
 _SOUND_FORMATS = "mp3,wav,flac,aac,ac3,aiff"  # opened to say that they hold no video
 _FORMATS = f"{_VIDEO_FORMATS},{_IMAGE_FORMATS},{_SOUND_FORMATS}"
+_PLAYLIST_FORMATS = ("concat", "hls", "dash", "sdp", "imf")
 _QUICKTIME_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
 
 # Some demuxers skip damage and say so only in their log, which therefore has to be on, though never printed.
@@ -41,20 +42,21 @@ class Pipe:
 
     def __init__(self, method: str, call: Callable[[Any], Any]) -> None:
         self._failures: list[BaseException] = []
-        relay = self._relay(call, self._failures)
+        self.bytes_passed = 0  # to a reader
+        relay = self._relay(call)
         next(relay)
         setattr(self, method, relay.send)
 
-    @staticmethod
-    def _relay(call: Callable[[Any], Any], failures: list[BaseException]) -> Generator[Any, Any, None]:
+    def _relay(self, call: Callable[[Any], Any]) -> Generator[Any, Any, None]:
         result = None
         try:
             while True:
                 result = call((yield result))
+                self.bytes_passed += len(result) if isinstance(result, bytes) else 0
         except GeneratorExit:
             raise
         except BaseException as failure:
-            failures.append(failure)
+            self._failures.append(failure)
         while True:
             yield b""  # the end of the stream to a reader, and no count to a writer
 
@@ -73,11 +75,7 @@ def open_input(source: Path | BinaryIO, stack: ExitStack) -> tuple[InputContaine
             file, "r", container_options=options, options={"max_pixels": str(MAX_PIXELS)}, metadata_errors="replace"
         )
     except av.FFmpegError as error:
-        if isinstance(error, OSError) and not isinstance(error, av.error.ArgumentError):
-            raise VideoError(f"cannot be read: {error.strerror}; check the name and its permissions") from error
-        raise VideoError(
-            "is empty, cut off before its index, a playlist or not a video; give a complete video file"
-        ) from error
+        raise VideoError(_why_unreadable(source, error)) from error
     finally:
         if pipe:
             pipe.raise_failure()
@@ -102,6 +100,21 @@ def failing_as(problem: str, remedy: str) -> Iterator[None]:
         if isinstance(error, OSError) and not isinstance(error, ValueError):
             remedy = "check the disk and its permissions"
         raise VideoError(f"{problem}: {getattr(error, 'strerror', None) or error}; {remedy}") from error
+
+
+def _why_unreadable(source: Path | BinaryIO, error: av.FFmpegError) -> str:
+    if isinstance(error, FileNotFoundError | PermissionError | NotADirectoryError):
+        return f"cannot be read: {error.strerror}; check the name and its permissions"
+    if isinstance(source, Path) and source.is_file() and not source.stat().st_size:
+        return "is empty; give a video file"
+    _, demuxer, message = error.log or (0, "", "")
+    if demuxer in _PLAYLIST_FORMATS:
+        return "is a playlist, and adatok opens no file but the one it is given; give the videos that it names"
+    if "moov atom" in message:
+        return "is truncated before its index, so no frame can be found; copy it again from where it came"
+    if "icture size" in message:
+        return f"its frames are past the limit of {MAX_PIXELS:,} pixels; scale it down first"
+    return "is not a video that adatok can read, or its start is damaged; give a video file"
 
 
 def _url(path: Path) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from fractions import Fraction
 from io import BytesIO
 from pathlib import Path
@@ -12,7 +13,7 @@ import av
 from adatok_cli.errors import VideoError
 from adatok_cli.media import Frame, PixelFormat, VideoInfo
 from adatok_cli.video.damage import Damage
-from adatok_cli.video.pixels import Converter, picture_of
+from adatok_cli.video.pixels import Converter, picture_of, tag_colour
 from adatok_cli.video.source import FileSource
 from adatok_cli.video.timeline import Timed
 
@@ -68,6 +69,8 @@ class PngSink:
         encoder.pix_fmt = layout = "rgb24" if info.shape.bit_depth == 8 else "rgb48be"
         encoder.sample_aspect_ratio = info.pixel_aspect
         encoder.options = {"compression_level": "1", "pred": "up"}  # zlib's default takes several times as long
+        if info.is_hdr:
+            tag_colour(encoder, replace(info.colour, matrix=0, full_range=True))  # 0 is RGB
         self._to_rgb = Converter(info.shape.width, info.shape.height, layout, info.colour)
         if info.tracks:
             notices.append("images hold no sound or subtitles; decode to .mkv to get them")

@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from fractions import Fraction
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, cast
 
 import av
-from av.container import InputContainer
-from av.stream import Discard, Disposition, Stream
 
-from adatok_cli.errors import VideoError
-from adatok_cli.media import Packet
-from adatok_cli.video.damage import Damage
-from adatok_cli.video.ffmpeg import MAX_PIXELS, open_input
+from adatok_cli.media import Packet, Track
+from adatok_cli.video.damage import Damage, LeadIn
+from adatok_cli.video.ffmpeg import open_input
+from adatok_cli.video.streams import choose_tracks, choose_video, prepare_decoder
 from adatok_cli.video.timeline import Clock, Item, Timed
 from adatok_cli.video.tracks import describe_track, side_data_of
 
@@ -21,12 +20,13 @@ DEFAULT_RATE = Fraction(25)
 
 _SEEKS_EXACTLY = {"mov", "matroska", "avi"}
 _MADE_FOR_JOINING = {"mpegts", "mpeg"}
-_ONLY_LOGS_DAMAGE = {"matroska,webm", "ogg", "nut"}
-# These decoders hide errors unless told otherwise. The rest mark what they conceal, and would fail on harmless quirks.
-_HIDES_ERRORS = {"hevc", "mjpeg"}
+_ONLY_LOGS_DAMAGE = {"matroska,webm", "ogg", "nut", "asf"}
 _AVI_UNKNOWN_LENGTH = 1 << 30
 _AVI_REPEAT_BYTES = 16
+_MXF_MOST_DELAY = 4  # frames by which decoding times may lag
+_TRANSPORT_PACKET_BYTES = (188, 192, 204)
 _MOST_FAILED_READS = 100
+_MOST_PACKETS_AHEAD = 300
 
 
 class FileSource:
@@ -40,10 +40,11 @@ class FileSource:
         # Guessed stamps come out in coding order, and would hide the decoder's better ones.
         self.container.flags &= ~av.container.Flags.gen_pts.value
         self._notices = notices
-        self.video = _choose_video(self.container)
-        self._carried = self._choose_tracks(audio)
-        _prepare_decoder(self.video, threads)
-        self.tracks = tuple(describe_track(stream) for stream in self._carried)
+        self.video = choose_video(self.container)
+        self._carried = choose_tracks(self.container, self.video, audio, notices)
+        prepare_decoder(self.video, threads)
+        self._packets = self._demux()
+        self.tracks = self._describe_tracks()
         self.time_base = self.video.time_base or 1 / DEFAULT_RATE
         self.frame_rate = self.video.guessed_rate or self.video.average_rate or DEFAULT_RATE
         self.start_seconds = Fraction(self.container.start_time or 0, av.time_base)
@@ -58,7 +59,8 @@ class FileSource:
             for stream in (self.video, *self._carried)
         }
         self._last_video_packet: av.Packet | None = None
-        self._started = False
+        self._lead_in = LeadIn()
+        self._suspicion: str | None = None
 
     @property
     def sound_starts_seconds(self) -> list[Fraction]:
@@ -75,37 +77,32 @@ class FileSource:
         if early > self.start_seconds and self._format in _SEEKS_EXACTLY and not (self._pipe or has_subtitles):
             with suppress(av.FFmpegError):  # reading from the top gets there too
                 self.container.seek(int(early / self.time_base), stream=self.video)
+                self._packets, self._lead_in = self._demux(), LeadIn(is_a_loss=False)
 
     def items(self) -> Iterator[Item]:
         numbers = {stream.index: number for number, stream in enumerate(self._carried)}
-        for packet in self._packets():
+        for packet in self._packets:
+            if isinstance(packet, str):
+                self.damage.report(packet)
+                continue
             # A transport stream flags every join of two recordings; real losses show in the decoder.
             if packet.is_corrupt and self._format != "mpegts":
                 self.damage.report("a packet is incomplete")
             if packet.stream.index == self.video.index:
-                self._last_video_packet = packet
+                if self._suspicion:
+                    self.damage.report(self._suspicion)
+                self._last_video_packet, self._suspicion = packet, None
                 yield from self._decode(packet)
             elif not (packet.is_discard and (packet.pts or 0) >= 0):  # past the end of an edit
                 yield self._carry(packet, numbers[packet.stream.index])
         yield from self._decode(None)
         if cause := self._logged_on_opening or self._missing_end():
             self.damage.report(cause)
+        elif self._suspicion:
+            self._notices.append("the recording stops in the middle of a frame, so its last frames are damaged")
 
-    def _choose_tracks(self, audio: bool) -> list[Stream]:
-        carried = []
-        for stream in self.container.streams:
-            if stream is self.video:
-                continue
-            if _can_carry(stream) and (audio or stream.type == "subtitle"):
-                carried.append(stream)
-                continue
-            stream.discard = Discard.all
-            holds_chapters = stream.type == "data" and stream.name == "bin_data" and self.container.chapters()
-            if not holds_chapters and (audio or stream.type != "audio"):
-                self._notices.append(f"track {stream.index} ({_name_of(stream)}) is not kept")
-        return carried
-
-    def _packets(self) -> Iterator[av.Packet]:
+    def _demux(self) -> Iterator[av.Packet | str]:
+        """Packets, and in its place the cause of any damage."""
         packets = self.container.demux(self.video, *self._carried)
         failed_reads = 0
         while failed_reads < _MOST_FAILED_READS:
@@ -119,7 +116,7 @@ class FileSource:
             if self._pipe:
                 self._pipe.raise_failure()
             if cause:
-                self.damage.report(cause)
+                yield cause
             if failed_reads:
                 continue
             if packet is None:
@@ -127,25 +124,45 @@ class FileSource:
             if packet.size:  # an empty one would end the decoder
                 yield packet
 
+    def _describe_tracks(self) -> tuple[Track, ...]:
+        """Looks ahead for each sound track's first packet, which holds parameters that some formats leave out."""
+        awaited = {stream.index for stream in self._carried if stream.type == "audio"}
+        samples: dict[int, bytes] = {}
+        seen = []
+        while awaited and len(seen) < _MOST_PACKETS_AHEAD and (packet := next(self._packets, None)) is not None:
+            seen.append(packet)
+            if isinstance(packet, av.Packet) and packet.stream.index in awaited:
+                awaited.remove(packet.stream.index)
+                samples[packet.stream.index] = bytes(packet)
+        self._packets = chain(seen, self._packets)
+        return tuple(describe_track(stream, samples.get(stream.index, b"")) for stream in self._carried)
+
     def _decode(self, packet: av.Packet | None) -> Iterator[Timed]:
-        # A recording that joins a broadcast begins with packets that refer to frames before it.
-        self._started = self._started or packet is None or packet.is_keyframe
+        is_lead_in = self._lead_in.includes(packet)
         try:
             pictures = self.video.decode(packet)
         except av.FFmpegError:
-            if self._started:
-                self.damage.report("a frame does not decode")
-            return
+            pictures = []
+            if not is_lead_in:
+                self._report_frame("a frame does not decode")
         for picture in pictures:
-            if picture.is_corrupt and not self._started:
+            if picture.is_corrupt and is_lead_in:
                 continue
             if picture.is_corrupt:
-                self.damage.report("a frame decodes with errors")
+                self._report_frame("a frame decodes with errors")
+            if lost := self._lead_in.end(picture):
+                self._notices.append(f"its first {lost} frames depend on earlier ones, and no player can show them")
             nominal = picture.duration or max(1, round(1 / (self.frame_rate * self.time_base)))
             pts = self._clocks[self.video.index].stamp(picture.best_effort_timestamp, nominal)
             heals = picture.key_frame and not picture.is_corrupt
             self.damage.count(pts * self.time_base, (pts + nominal) * self.time_base, heals=heals)
             yield Timed(picture, pts, max(picture.duration or 0, 0))
+
+    def _report_frame(self, cause: str) -> None:
+        if self._format == "mpegts":
+            self._suspicion = cause  # harmless if no frame follows: recorders stop wherever they are
+        else:
+            self.damage.report(cause)
 
     def _carry(self, packet: av.Packet, track: int) -> Packet:
         duration = max(packet.duration or 0, 0)
@@ -156,10 +173,10 @@ class FileSource:
 
     def _missing_end(self) -> str | None:
         """Find a cut that falls between packets, which no demuxer reports."""
-        last, size = self._last_video_packet, self.container.size
-        if last is None or size is None:
+        last, size = self._last_video_packet, self._pipe.bytes_passed if self._pipe else self.container.size
+        if last is None or last.pos is None or size is None:
             return None
-        spare_bytes = size - (last.pos or 0) - last.size
+        spare_bytes = size - last.pos - last.size
         if self._format == "mov":
             indexes = [stream.index_entries for stream in (self.video, *self._carried)]
             cut = any(index[-1].pos + index[-1].size > size for index in indexes if len(index))
@@ -167,45 +184,13 @@ class FileSource:
             # Frames that yield no packet may be repeats, but then each has an entry in the closing index.
             missing = self.video.frames - (last.dts or 0) - 1
             cut = self.video.frames < _AVI_UNKNOWN_LENGTH and spare_bytes < missing * _AVI_REPEAT_BYTES
+        elif self._format == "mxf":
+            cut = (last.dts or 0) + _MXF_MOST_DELAY < (self.video.duration or 0)
+        elif self._format == "mpegts":
+            cut = all((size - last.pos) % packet_bytes for packet_bytes in _TRANSPORT_PACKET_BYTES)
         else:
             cut = self._format == "yuv4mpegpipe" and spare_bytes > 0
         return "the file ends early" if cut else None
-
-
-def _choose_video(container: InputContainer) -> av.VideoStream:
-    videos = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
-    if not videos:
-        raise VideoError("holds no video track; give a video file")
-    playable = [stream for stream in videos if stream.codec_context is not None]
-    if not playable:
-        raise VideoError("its video codec is one that FFmpeg cannot decode; convert it to H.264 first")
-    return max(playable, key=lambda stream: (Disposition.default in stream.disposition, stream.width * stream.height))
-
-
-def _prepare_decoder(video: av.VideoStream, threads: int) -> None:
-    decoder = video.codec_context
-    if decoder.width * decoder.height > MAX_PIXELS:
-        raise VideoError(f"its frames of {decoder.width}x{decoder.height} are past the limit; scale it down first")
-    # Slice threads would switch off H.264's error concealment, and the marking of damaged frames with it.
-    decoder.thread_type, decoder.thread_count = av.codec.context.ThreadType.FRAME, threads
-    decoder.options = {"max_pixels": str(MAX_PIXELS)}
-    if decoder.name in _HIDES_ERRORS:
-        decoder.options["err_detect"] = "explode"
-
-
-def _can_carry(stream: Stream) -> bool:
-    if stream.codec_context is None:
-        return False
-    if isinstance(stream, av.AudioStream):
-        return bool(stream.codec_context.sample_rate)  # a broadcast may announce a track that it never sends
-    return stream.type == "subtitle"
-
-
-def _name_of(stream: Stream) -> str:
-    if Disposition.attached_pic in stream.disposition:
-        return "cover art"
-    names = {"video": "a second video", "audio": "unreadable sound", "subtitle": "unreadable subtitles"}
-    return names.get(stream.type, stream.type)
 
 
 def _logged_damage(logs: list[tuple[int, str, str]]) -> str | None:

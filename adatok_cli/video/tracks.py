@@ -1,5 +1,6 @@
 """Sound and subtitle tracks: describing them, then copying or converting them into an output file."""
 
+from dataclasses import replace
 from fractions import Fraction
 from io import BytesIO
 from typing import Any, cast
@@ -13,10 +14,11 @@ from adatok_cli.errors import VideoError
 from adatok_cli.media import Packet, Track
 from adatok_cli.video.describe import kept_tags
 
-# PyAV hands over a codec's parameters only from one stream to another, so they travel as a file with one blank packet.
+# PyAV hands over a codec's parameters only from one stream to another, so they travel as a file with one packet.
 _SETUP_FORMATS = ("matroska", "wav", "mov", "nut")
-_FILLER_BYTES = 48
-_SIDE_DATA = ("skip_samples", "new_extradata", "webvtt_identifier", "webvtt_settings", "subtitle_position")
+_MOST_SAMPLE_BYTES = 4096
+_BLANK_PACKET = bytes(48)  # demuxers refuse a file with no packet
+_SIDE_DATA = ("skip_samples", "webvtt_identifier", "webvtt_settings", "subtitle_position")
 
 # FFmpeg would put more than these in MP4, such as Vorbis and PCM, but few players would play the result.
 _MP4_CODECS = {"aac", "mp3", "mp2", "ac3", "eac3", "dts", "opus", "flac", "alac", "mov_text", "dvd_subtitle"}
@@ -30,12 +32,11 @@ _ENCODERS = {
 _BITS_PER_SECOND_PER_CHANNEL = 96_000
 
 
-def describe_track(stream: Stream) -> Track:
+def describe_track(stream: Stream, first_packet: bytes) -> Track:
     context, time_base = stream.codec_context, cast(Fraction, stream.time_base)
     codec = context.codec.canonical_name
-    # Matroska would invent parameters for the AAC of a broadcast, whose packets carry their own.
-    formats = ("nut",) if codec == "aac" and not context.extradata else _SETUP_FORMATS
-    setup = next(filter(None, (_empty_file(stream, name) for name in formats)), b"")
+    sample = first_packet[:_MOST_SAMPLE_BYTES] or _BLANK_PACKET
+    setup = next(filter(None, (_one_packet_file(stream, sample, name) for name in _SETUP_FORMATS)), b"")
     tags, disposition = kept_tags(stream.metadata), int(stream.disposition)
     if isinstance(context, av.AudioCodecContext):
         return Track("audio", codec, time_base, context.sample_rate, context.layout.name, setup, disposition, tags)
@@ -57,8 +58,11 @@ class TrackWriter:
         self._stream: Any = None
         format_name = output.format.name
         template = _template(track)
-        if template and (format_name != "mp4" or track.codec in _MP4_CODECS) and _empty_file(template, format_name):
+        is_playable = format_name != "mp4" or track.codec in _MP4_CODECS
+        if template and is_playable and _one_packet_file(template, _BLANK_PACKET, format_name):
             self._stream = output.add_stream_from_template(template)
+            if track.kind == "audio":  # a setup counts the channels, but may not name them
+                self._stream.sample_rate, self._stream.layout = track.sample_rate, track.layout
         else:
             self._start_converting(template.codec_context if template else _plain_decoder(track))
         if self._stream is not None:
@@ -69,6 +73,8 @@ class TrackWriter:
     def write(self, packet: Packet) -> None:
         if self._stream is None or not packet.data:
             return
+        if self._track.codec == "aac" and self._decoder is None and self._stream.extradata:
+            packet = replace(packet, data=_without_adts(packet.data))
         coded = _coded(packet, self._track)
         if self._decoder is None:
             self._mux(coded)
@@ -93,6 +99,7 @@ class TrackWriter:
     def _start_converting(self, decoder: Any) -> None:
         format_name = self._output.format.name
         lossless, lossy, text = _ENCODERS[format_name]
+        decoder.options = {"pkt_timebase": str(self._track.time_base)}  # for the time of what it trims
         if self._track.kind == "audio":
             encoder = av.Codec(lossless if decoder.codec.lossless or self._track.codec[:3] == "pcm" else lossy, "w")
             self._stream = _add_sound_encoder(self._output, encoder, self._track)
@@ -125,14 +132,13 @@ class TrackWriter:
         self._output.mux(packet)
 
 
-def _empty_file(stream: Stream, format_name: str) -> bytes:
+def _one_packet_file(stream: Stream, data: bytes, format_name: str) -> bytes:
     """A file with a copy of the stream's parameters, or nothing if the format cannot hold them."""
-    file = BytesIO()
+    file, packet = BytesIO(), _padded(data)
     try:
         with av.open(file, "w", format_name, container_options={"fflags": "+bitexact"}) as output:
-            filler = av.Packet(bytes(_FILLER_BYTES))  # demuxers refuse a file with no packet
-            filler.stream, filler.pts, filler.dts = output.add_stream_from_template(stream), 0, 0
-            output.mux(filler)
+            packet.stream, packet.pts, packet.dts = output.add_stream_from_template(stream), 0, 0
+            output.mux(packet)
     except (ValueError, av.FFmpegError):
         return b""
     return file.getvalue()
@@ -169,9 +175,22 @@ def _add_sound_encoder(output: OutputContainer, encoder: av.Codec, track: Track)
     return stream
 
 
+def _without_adts(data: bytes) -> bytes:
+    """Strip the header that broadcast AAC has. Left to strip it, FFmpeg's Matroska muxer corrupts the file."""
+    if len(data) <= 9 or data[0] != 0xFF or data[1] & 0xF0 != 0xF0:
+        return data
+    has_checksum = not data[1] & 1
+    return data[9 if has_checksum else 7 :]
+
+
+def _padded(data: bytes) -> av.Packet:
+    packet = av.Packet(len(data))  # a copy, with the zeros after it that FFmpeg reads into
+    packet.update(data)
+    return packet
+
+
 def _coded(packet: Packet, track: Track) -> av.Packet:
-    coded = av.Packet(len(packet.data))  # with the padding that decoders read into
-    coded.update(packet.data)
+    coded = _padded(packet.data)
     pts = packet.pts if track.kind == "audio" else max(packet.pts, 0)  # a cue may have begun before a cut
     coded.pts, coded.dts, coded.time_base = pts, pts, track.time_base
     coded.duration = max(packet.pts + packet.duration - pts, 0)
