@@ -153,8 +153,8 @@ class _Conversion:
     """From a clip's planes in one pixel format to 8-bit planes in another, by the clip's own matrix and range."""
 
     def __init__(self, info: VideoInfo, source: PixelFormat, target: PixelFormat) -> None:
-        self._shape, self._source = info.shape, source
+        self._info, self._source = info, source
         self._converter = Converter(info.shape.width, info.shape.height, format_name(target, 8), info.colour)
 
     def __call__(self, planes: Planes) -> Planes:
-        return planes_of(self._converter(picture_of(planes, self._shape, self._source)))
+        return planes_of(self._converter(picture_of(planes, self._info, self._source)))

@@ -13,6 +13,7 @@ from adatok_cli.api.files import Source, latents_of, naming, open_file, past_the
 from adatok_cli.backbones.protocol import Invertible
 from adatok_cli.coding import BackboneSpec, HeldStep
 from adatok_cli.container.header import Header
+from adatok_cli.container.index import Entry
 from adatok_cli.errors import UsageError
 from adatok_cli.steps import held_steps
 
@@ -70,13 +71,13 @@ def read_tokens(source: Source, start: int = 0, frames: int | None = None) -> To
     with naming(source), open_file(source) as reader:
         assert reader.index
         header, backbone = reader.header, without_weights(reader.header)
-        restart_steps = {entry.first_step for entry in reader.index.entries}
+        restart_frames = set(reader.index.entries[:, Entry._fields.index("first_frame")].tolist())
         for index, placed in enumerate(held_steps(reader, start, frames)):
             step, latents = placed.value, latents_of(placed.value, backbone)
             masks.append(step.mask)
             kept.append(_select(latents, step.mask))
             first_frames.append(placed.first_frame)
-            if index and placed.step in restart_steps:
+            if index and placed.first_frame in restart_frames:
                 restarts.append(index)
             if not _copies_kept_tokens(header, index):
                 references.append(_select(latents, ~step.mask))
