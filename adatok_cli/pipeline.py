@@ -4,7 +4,8 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from adatok_cli.errors import UsageError
@@ -12,13 +13,18 @@ from adatok_cli.errors import UsageError
 Item = TypeVar("Item")
 Progress = Callable[[int, int | None], None]  # frames done, frames expected
 
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _END: Any = object()
 
 
 def thread_count(threads: int | None) -> int:
     """None is every core that this process may use."""
     if threads is None:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        with suppress(OSError, ValueError):  # a container sees all its host's cores; "max" is no quota
+            quota, period = map(int, _CPU_QUOTA.read_text().split())
+            cores = min(cores, -(-quota // period))
+        return cores
     if threads < 1:
         raise UsageError(f"--threads must be 1 or more, not {threads}")
     return threads
