@@ -49,6 +49,10 @@ class Damage:
         self._spans: list[tuple[float, float]] = []
         self._damaged_since: float | None = None
 
+    @property
+    def was_found(self) -> bool:
+        return bool(self._spans) or self._damaged_since is not None
+
     def report(self, cause: str) -> None:
         if not self._salvage:
             raise VideoError(

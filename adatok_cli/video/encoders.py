@@ -27,8 +27,8 @@ class _Encoder:
 _ENCODERS = {
     "h264": _Encoder("libx264", 12, 51, {"preset": "superfast", "tune": "psnr", "bf": "0"}),
     "hevc": _Encoder("libx265", 12, 51, {"preset": "ultrafast", "bf": "0"}),
-    "av1": _Encoder("libsvtav1", 15, 63, {"preset": "10"}),
-    "vp9": _Encoder("libvpx-vp9", 15, 63, {"deadline": "realtime", "cpu-used": "6", "row-mt": "1"}),
+    "av1": _Encoder("libsvtav1", 5, 63, {"preset": "10"}),
+    "vp9": _Encoder("libvpx-vp9", 10, 63, {"deadline": "realtime", "cpu-used": "6", "row-mt": "1"}),
     "ffv1": _Encoder("ffv1", None, 0, {"level": "3"}),
 }
 _ALIASES = {"h265": "hevc", "x264": "h264", "x265": "hevc"} | {spec.name: name for name, spec in _ENCODERS.items()}
@@ -76,6 +76,7 @@ def add_video_stream(
         context.options["crf"] = str(quality if codec in ("h264", "hevc") else round(quality))
     if codec == "h264" and info.field_order != "progressive" and shape.height % 4 == 0:
         context.flags |= Flags.interlaced_dct
+        context.options["x264-params"] = "tff=1" if info.field_order == "top-first" else "bff=1"
     if codec == "hevc":
         context.options["x265-params"] = ":".join(["log-level=none", f"pools={threads}", *_x265_hdr(info.colour)])
         if output.format.name in ("mp4", "mov"):

@@ -111,7 +111,7 @@ def _why_unreadable(source: Path | BinaryIO, error: av.FFmpegError) -> str:
     if demuxer in _PLAYLIST_FORMATS:
         return "is a playlist, and adatok opens no file but the one it is given; give the videos that it names"
     if "moov atom" in message:
-        return "is truncated before its index, so no frame can be found; copy it again from where it came"
+        return "is not a video, or is truncated before its index; give a complete video file"
     if "icture size" in message:
         return f"its frames are past the limit of {MAX_PIXELS:,} pixels; scale it down first"
     return "is not a video that adatok can read, or its start is damaged; give a video file"

@@ -11,6 +11,7 @@ import av
 
 from adatok_cli.media import Packet, Track
 from adatok_cli.video.damage import Damage, LeadIn
+from adatok_cli.video.ending import Ending
 from adatok_cli.video.ffmpeg import open_input
 from adatok_cli.video.streams import choose_tracks, choose_video, prepare_decoder
 from adatok_cli.video.timeline import Clock, Item, Timed
@@ -21,10 +22,6 @@ DEFAULT_RATE = Fraction(25)
 _SEEKS_EXACTLY = {"mov", "matroska", "avi"}
 _MADE_FOR_JOINING = {"mpegts", "mpeg"}
 _ONLY_LOGS_DAMAGE = {"matroska,webm", "ogg", "nut", "asf"}
-_AVI_UNKNOWN_LENGTH = 1 << 30
-_AVI_REPEAT_BYTES = 16
-_MXF_MOST_DELAY = 4  # frames by which decoding times may lag
-_TRANSPORT_PACKET_BYTES = (188, 192, 204)
 _MOST_FAILED_READS = 100
 _MOST_PACKETS_AHEAD = 300
 
@@ -43,6 +40,9 @@ class FileSource:
         self.video = choose_video(self.container)
         self._carried = choose_tracks(self.container, self.video, audio, notices)
         prepare_decoder(self.video, threads)
+        if self._logged_on_opening and not self._pipe:
+            with suppress(av.FFmpegError):  # to meet the damage again, in its place
+                self.container.seek(self.container.start_time or 0)
         self._packets = self._demux()
         self.tracks = self._describe_tracks()
         self.time_base = self.video.time_base or 1 / DEFAULT_RATE
@@ -58,7 +58,7 @@ class FileSource:
             )
             for stream in (self.video, *self._carried)
         }
-        self._last_video_packet: av.Packet | None = None
+        self._ending = Ending(self._format, self.video, self._carried)
         self._lead_in = LeadIn()
         self._suspicion: str | None = None
 
@@ -91,13 +91,16 @@ class FileSource:
             if packet.stream.index == self.video.index:
                 if self._suspicion:
                     self.damage.report(self._suspicion)
-                self._last_video_packet, self._suspicion = packet, None
+                self._suspicion = None
+                self._ending.follow(packet)
                 yield from self._decode(packet)
             elif not (packet.is_discard and (packet.pts or 0) >= 0):  # past the end of an edit
                 yield self._carry(packet, numbers[packet.stream.index])
         yield from self._decode(None)
-        if cause := self._logged_on_opening or self._missing_end():
-            self.damage.report(cause)
+        if self._ending.is_early(self._pipe.bytes_passed if self._pipe else self.container.size):
+            self.damage.report("the file ends early")
+        elif self._logged_on_opening and not self.damage.was_found:
+            self.damage.report(self._logged_on_opening)
         elif self._suspicion:
             self._notices.append("the recording stops in the middle of a frame, so its last frames are damaged")
 
@@ -170,27 +173,6 @@ class FileSource:
         if pts is None or self.tracks[track].kind == "audio":  # subtitles are too sparse to show a join
             pts = self._clocks[packet.stream.index].stamp(pts, duration)
         return Packet(track, pts, pts, duration, bytes(packet), side_data_of(packet))
-
-    def _missing_end(self) -> str | None:
-        """Find a cut that falls between packets, which no demuxer reports."""
-        last, size = self._last_video_packet, self._pipe.bytes_passed if self._pipe else self.container.size
-        if last is None or last.pos is None or size is None:
-            return None
-        spare_bytes = size - last.pos - last.size
-        if self._format == "mov":
-            indexes = [stream.index_entries for stream in (self.video, *self._carried)]
-            cut = any(index[-1].pos + index[-1].size > size for index in indexes if len(index))
-        elif self._format == "avi":
-            # Frames that yield no packet may be repeats, but then each has an entry in the closing index.
-            missing = self.video.frames - (last.dts or 0) - 1
-            cut = self.video.frames < _AVI_UNKNOWN_LENGTH and spare_bytes < missing * _AVI_REPEAT_BYTES
-        elif self._format == "mxf":
-            cut = (last.dts or 0) + _MXF_MOST_DELAY < (self.video.duration or 0)
-        elif self._format == "mpegts":
-            cut = all((size - last.pos) % packet_bytes for packet_bytes in _TRANSPORT_PACKET_BYTES)
-        else:
-            cut = self._format == "yuv4mpegpipe" and spare_bytes > 0
-        return "the file ends early" if cut else None
 
 
 def _logged_damage(logs: list[tuple[int, str, str]]) -> str | None:

@@ -63,16 +63,16 @@ def in_order(items: Iterable[Item], default_duration: int) -> Iterator[Item]:
     """Make frame times rise strictly and durations meet. The decoder's order is right where the stamps disagree."""
     waiting: deque[Timed] = deque()
     stamps: list[int] = []
-    step = default_duration
+    step, earliest = default_duration, -(1 << 63)  # the next frame's time is settled once a duration reaches it
 
     def release() -> Timed:
-        nonlocal step
+        nonlocal step, earliest
         frame, pts = waiting.popleft(), heapq.heappop(stamps)
         if not stamps:
             return Timed(frame.picture, pts, frame.duration or step)
         while stamps[0] <= pts:
             heapq.heapreplace(stamps, pts + 1)
-        step = stamps[0] - pts
+        step, earliest = stamps[0] - pts, stamps[0]
         return Timed(frame.picture, pts, step)
 
     for item in items:
@@ -80,7 +80,7 @@ def in_order(items: Iterable[Item], default_duration: int) -> Iterator[Item]:
             yield item
             continue
         waiting.append(item)
-        heapq.heappush(stamps, item.pts)
+        heapq.heappush(stamps, max(item.pts, earliest))
         if len(waiting) > _REORDER_FRAMES:
             yield release()
     while waiting:

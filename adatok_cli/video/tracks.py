@@ -66,7 +66,8 @@ class TrackWriter:
         else:
             self._start_converting(template.codec_context if template else _plain_decoder(track))
         if self._stream is not None:
-            self._stream.time_base = Fraction(1, self._stream.sample_rate) if track.sample_rate else track.time_base
+            is_sound = track.kind == "audio"
+            self._stream.time_base = Fraction(1, self._stream.sample_rate) if is_sound else track.time_base
             self._stream.metadata.update(track.tags)
             self._stream.disposition = track.disposition & ~Disposition.attached_pic
 

@@ -88,7 +88,7 @@ def _check_info(info: VideoInfo) -> None:
         "rate or aspect": all(0 < term <= _INT32_MAX for ratio in ratios for term in ratio.as_integer_ratio()),
         "colour": all(0 < tag < 256 for tag in (colour.matrix, colour.primaries, colour.transfer)),
         "HDR data": len(colour.mastering_display) in (0, 10) and len(colour.content_light_nits) in (0, 2),
-        "sample rate": all((0 < track.sample_rate <= _INT32_MAX) == (track.kind == "audio") for track in info.tracks),
+        "sample rate": all(0 < track.sample_rate <= _INT32_MAX for track in info.tracks if track.kind == "audio"),
     }
     for name, is_valid in valid.items():
         if not is_valid:
