@@ -1,6 +1,6 @@
 """The paper's table for a pretrained backbone: full rate, copy and LIT, with keep rate, PSNR, SSIM and bytes.
 
-Each clip is encoded once. Its latents and every decoded frame are kept in --cache, so a later run pays only for new rows.
+Each clip is encoded once. Its latents and every decoded frame are kept in --cache, so a rerun pays only for new rows.
 """
 
 import argparse

@@ -37,14 +37,12 @@ def main() -> None:
     print(f"encoder {encoder:.2f} s a frame, mask {mask * 1e6:.0f} µs a frame: {mask / encoder:.4%} of the encoder")
 
     with tempfile.TemporaryDirectory() as folder:
-        for exact in (False, True):
+        for storage in ("quantised", "float16"):
             path = Path(folder, "clip.adatok")
-            size = path.write_bytes(clip.to_file(None, exact=exact))
+            size = path.write_bytes(clip.to_file(None, exact=storage == "float16"))
             kept = len(read_tokens(path).tokens)  # which also loads the kernels
             rate = 1 / cpu_seconds(lambda path=path: read_tokens(path), 500)
-            print(
-                f"read_tokens, {'float16' if exact else 'quantised'}, {kept} tokens in {size} bytes: {rate:.0f} a second"
-            )
+            print(f"read_tokens, {storage}, {kept} tokens in {size} bytes: {rate:.0f} a second")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from adatok_cli.backbones.tiles import Tiles, blend_tiles, scaled
 from adatok_cli.backbones.windows import Windows, slide
 from adatok_cli.coding import BackboneSpec
-from adatok_cli.errors import WeightsError
+from adatok_cli.errors import AdatokError, WeightsError
 from adatok_cli.media import FrameShape, Planes
 
 
@@ -113,8 +113,13 @@ class Pretrained:
 
     def _call(self, half: Callable[[Tensor], Tensor], clip: np.ndarray, expected: tuple[int, ...]) -> np.ndarray:
         """Run the encoder or the decoder on [time, channels, height, width], and give the same axes back."""
-        with self._lock, torch.inference_mode():
-            result = half(torch.from_numpy(clip).to(self._device).transpose(0, 1)[None])[0].transpose(0, 1)
+        try:
+            with self._lock, torch.inference_mode():
+                result = half(torch.from_numpy(clip).to(self._device).transpose(0, 1)[None])[0].transpose(0, 1)
+        except torch.OutOfMemoryError as error:
+            raise AdatokError(
+                f"the backbone ran out of {self._device} memory; free some, or use --device cpu"
+            ) from error
         # These networks answer a length that does not suit them with another length, not with an error.
         if result.shape != expected:
             raise WeightsError(
