@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO, Literal, cast
 
@@ -42,6 +42,8 @@ class Inpainting:
         from adatok_cli.lit.refill import inpaint_run  # imports torch
 
         backbone, threads = without_weights(header), thread_count(self.threads)
+        if header.coding.storage == "blocks":
+            steps = (_as_picture(step, backbone) for step in steps)
         return inpaint_run(
             steps, backbone, header.coding, fill="lit", lit=self.lit, device=self.device, threads=threads
         )
@@ -67,6 +69,12 @@ def latents_of(step: HeldStep, backbone: Backbone) -> np.ndarray:
         return step.latents
     assert step.picture is not None and isinstance(backbone, Invertible)
     return backbone.to_latents(step.picture)
+
+
+def _as_picture(step: HeldStep, backbone: Backbone) -> HeldStep:
+    """Hold a step as block storage does."""
+    assert isinstance(backbone, Invertible)
+    return step if step.latents is None else replace(step, latents=None, picture=backbone.to_picture(step.latents))
 
 
 def open_file(source: Source) -> ContainerReader:

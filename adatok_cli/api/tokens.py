@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from adatok_cli.api.files import Source, latents_of, naming, open_file, past_the_end, without_weights
-from adatok_cli.backbones.protocol import Invertible
 from adatok_cli.coding import BackboneSpec, HeldStep
 from adatok_cli.container.header import Header
 from adatok_cli.container.index import Entry
@@ -96,7 +95,6 @@ def read_tokens(source: Source, start: int = 0, frames: int | None = None) -> To
 def held_runs(clip: Tokens) -> Iterator[Iterator[HeldStep]]:
     """What the decoder holds for each run in a clip: its tokens as they now are, and references in between."""
     context, header = clip.context, clip.context.header
-    backbone = without_weights(header)
     masks, tokens = clip.mask.cpu().numpy(), clip.tokens.detach().float().cpu().numpy()
     counts = masks.sum((1, 2))
     unexplained = [0 if _copies_kept_tokens(header, index) else (~mask).sum() for index, mask in enumerate(masks)]
@@ -111,11 +109,8 @@ def held_runs(clip: Tokens) -> Iterator[Iterator[HeldStep]]:
             latents[mask] = kept[index]
             if unexplained[index]:
                 latents[~mask] = references[index]
-            if context.taus is None:
-                yield HeldStep(mask, np.full(mask.shape, clip.tau, np.float32), latents=latents)
-            else:
-                assert isinstance(backbone, Invertible)
-                yield HeldStep(mask, context.taus[index], picture=backbone.to_picture(latents))
+            taus = np.full(mask.shape, clip.tau, np.float32) if context.taus is None else context.taus[index]
+            yield HeldStep(mask, taus, latents=latents)
 
     return (run(first, end) for first, end in pairwise((*context.restarts, len(masks))))
 
