@@ -1,5 +1,6 @@
 """What became of one input."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -28,6 +29,8 @@ def attempt(name: str, work: Callable[[], Outcome]) -> Outcome:
     except BrokenPipeError:
         raise  # nobody is listening any more
     except Exception as error:
+        if sys.flags.dev_mode:  # python -X dev
+            raise
         return Outcome(name, "error", error=describe_error(error), misuse=isinstance(error, UsageError))
 
 
@@ -38,4 +41,4 @@ def describe_error(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, MemoryError):
         return "ran out of memory; use fewer --jobs or --threads"
-    return f"unexpected {type(error).__name__}: {error}; this is a bug in adatok, please report it"
+    return f"unexpected {type(error).__name__}: {error}; this is a bug in adatok, and PYTHONDEVMODE=1 shows where"

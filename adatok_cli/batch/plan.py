@@ -60,6 +60,8 @@ def plan_jobs(
     for name in inputs:
         first_spellings.setdefault(os.path.join(os.getcwd(), Path(name)), name)
     names = list(first_spellings.values())
+    if "" in (*inputs, output):  # pathlib would take it for the working directory
+        raise UsageError("a file's name is empty; check the variable that should hold it")
     if output is not None and output_dir is not None:
         raise UsageError("give -o or --output-dir, not both")
     if output is not None and len(names) > 1:

@@ -1,5 +1,6 @@
 """adatok encode"""
 
+import os
 from functools import partial
 from typing import Annotated
 
@@ -61,6 +62,8 @@ def encode(
     goal = choose_goal(keep_rate, psnr, bitrate)
     if goal and tau is not None:
         raise UsageError("--tau is what a target such as --psnr finds; give one or the other")
+    if output and output.endswith(("/", os.sep)):
+        raise UsageError(f"-o names a file, not a folder; use --output-dir {output}")
     inputs = gather_inputs(videos, filelist, recursive, VIDEO_SUFFIXES)
     batch = Batch.plan(
         inputs,

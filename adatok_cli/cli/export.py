@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from adatok_cli.batch.inputs import TOKEN_SUFFIX
+from adatok_cli.batch.inputs import PIPE, TOKEN_SUFFIX
 from adatok_cli.batch.outcome import Outcome, attempt
 from adatok_cli.cli import options
 from adatok_cli.cli.console import say
@@ -36,6 +36,8 @@ def export(
 
     if not dense and (lit or fill != "lit"):
         raise UsageError("--fill and --lit refill dropped tokens, which only --dense writes")
+    if PIPE in (file, str(output)):
+        raise UsageError("export moves about in both files, so neither can be a pipe; name files")
     target = output or Path(file.removesuffix(TOKEN_SUFFIX) + ".safetensors")
     prepare_run(threads, device, quiet=quiet)
 

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from adatok_cli.cli.console import say
 from adatok_cli.text import format_seconds, printable
@@ -11,6 +12,7 @@ from adatok_cli.text import format_seconds, printable
 Update = Callable[[float, float | None], None]  # how much is done, and of how much if that is known
 
 LOG_EVERY_SECONDS = 30
+_LEAST_TIMED_SECONDS = 0.5  # frames come in bursts
 
 
 @contextmanager
@@ -24,26 +26,36 @@ def progress_bar(label: str, unit: str, *, quiet: bool) -> Iterator[Update]:
         yield _log_lines(label, unit)
 
 
-def describe_progress(done: float, total: float | None, seconds: float, unit: str) -> str:
-    """`seconds` is the time taken so far."""
-    words = f"{int(done):,}/{int(max(total, done)):,} {unit}" if total else f"{int(done):,} {unit}"
-    if done and seconds:
-        speed = done / seconds
-        words += f", {speed:.1f} {unit}/s" if speed >= 1 else f", {speed * 60:.1f} {unit}/min"
+@dataclass
+class Meter:
+    """Puts progress into words. Speed counts from the first result, so that loading and compiling do not skew it."""
+
+    unit: str
+    first: tuple[float, float] | None = None  # how much was done, and when
+
+    def describe(self, done: float, total: float | None, now_seconds: float) -> str:
+        words = f"{int(done):,}/{int(max(total, done)):,} {self.unit}" if total else f"{int(done):,} {self.unit}"
+        if done and not self.first:
+            self.first = done, now_seconds
+        if not self.first or done <= self.first[0] or now_seconds - self.first[1] < _LEAST_TIMED_SECONDS:
+            return words
+        speed = (done - self.first[0]) / (now_seconds - self.first[1])
+        words += f", {speed:.1f} {self.unit}/s" if speed >= 1 else f", {speed * 60:.1f} {self.unit}/min"
         if total and total > done:
             left = (total - done) / speed
             words += f", {left:.0f} s left" if left < 60 else f", {format_seconds(left)} left"
-    return words
+        return words
 
 
 def _log_lines(label: str, unit: str) -> Update:
-    started = last_line = time.monotonic()
+    meter, last_line = Meter(unit), time.monotonic()
 
     def update(done: float, total: float | None) -> None:
         nonlocal last_line
-        if (now := time.monotonic()) - last_line >= LOG_EVERY_SECONDS:
+        words = meter.describe(done, total, now := time.monotonic())
+        if now - last_line >= LOG_EVERY_SECONDS:
             last_line = now
-            say(f"{label}: {describe_progress(done, total, now - started, unit)}")
+            say(f"{label}: {words}")
 
     return update
 
@@ -64,11 +76,10 @@ def _terminal_bar(label: str, unit: str) -> Iterator[Update]:
         redirect_stdout=sys.stdout.isatty(),  # rich would send redirected data to stderr
     )
     task = bar.add_task(printable(label), total=None, words="")
-    started = time.monotonic()
+    meter = Meter(unit)
 
     def update(done: float, total: float | None) -> None:
-        words = describe_progress(done, total, time.monotonic() - started, unit)
-        bar.update(task, completed=done, total=total, words=words)
+        bar.update(task, completed=done, total=total, words=meter.describe(done, total, time.monotonic()))
 
     with bar:
         yield update

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from adatok_cli.batch.inputs import TOKEN_SUFFIX
 from adatok_cli.batch.outcome import Outcome
 from adatok_cli.cli.console import complain, emit_json
 
@@ -19,7 +20,8 @@ class Report:
         self.misuses += outcome.misuse
         for text in (*outcome.notices, outcome.error):
             if text:
-                complain(text if text.startswith(outcome.input) else f"{outcome.input}: {text}")
+                names_input = text.startswith(f"{outcome.input}{TOKEN_SUFFIX} ")  # as in "a.mp4.adatok exists"
+                complain(text if names_input else f"{outcome.input}: {text}")
         if self.json:
             emit_json(outcome.as_record())
 

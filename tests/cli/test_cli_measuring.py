@@ -11,7 +11,7 @@ from matplotlib.image import imread
 
 from adatok_cli.cli.app import build_commands
 from adatok_cli.cli.inspect import sparkline
-from adatok_cli.cli.progress import describe_progress
+from adatok_cli.cli.progress import Meter
 from adatok_cli.cli.values import parse_bitrate, parse_keep_rate, parse_time
 
 
@@ -99,8 +99,11 @@ def test_values_as_people_type_them():
 
 
 def test_progress_gives_speed_and_time_left():
-    assert describe_progress(50, 200, 2, "frames") == "50/200 frames, 25.0 frames/s, 6 s left"
-    assert describe_progress(50, None, 2, "frames") == "50 frames, 25.0 frames/s"
+    meter = Meter("frames")
+    assert meter.describe(0, 200, 0) == "0/200 frames"
+    assert meter.describe(10, 200, 40) == "10/200 frames"
+    assert meter.describe(50, 200, 42) == "50/200 frames, 20.0 frames/s, 8 s left"
+    assert meter.describe(50, None, 120) == "50 frames, 30.0 frames/min"
 
 
 def test_the_manual_names_every_command_and_option():

@@ -32,7 +32,8 @@ def test_a_closed_pipe_ends_the_command_quietly(encoded):
     os.close(reading)
     done = subprocess.run([*ADATOK, "decode", encoded, "-o", "-", "--fast"], stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
-    assert (done.returncode, done.stderr) == (141, b"")
+    assert done.returncode == 141
+    assert [line for line in done.stderr.splitlines() if b"compiling" not in line] == []
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -74,6 +75,14 @@ def test_inspect_imports_no_heavy_library(encoded):
     )
     lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
     assert (lines[0], lines[-1]) == (encoded, "set()")
+
+
+def test_compiling_is_announced_once():
+    script = (
+        "import numba; from adatok_cli.cli.runtime import prepare_run;"
+        "prepare_run(1, quiet=False); prepare_run(1, quiet=False); numba.njit(lambda: 1)(); numba.njit(lambda: 2)()"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).stderr.count(b"compiling") == 1
 
 
 def test_shell_completion():
