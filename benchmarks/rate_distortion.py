@@ -151,7 +151,8 @@ def draw(results: dict[str, Curves], codecs: list[str], scores: list[str], targe
         lines = {}
         for number, (clip, score) in enumerate(panels, 1):
             axes = figure.add_subplot(rows, columns, number, xlabel="bits per pixel", ylabel=SCORES[score][0])
-            axes.set(title=printable(clip), xscale="log")
+            axes.set_title(printable(clip), fontsize="medium")
+            axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")
             axes.tick_params(which="minor", labelbottom=False)
             for codec, points in results[clip].items():

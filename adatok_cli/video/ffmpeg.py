@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import av
 from av.container import InputContainer, OutputContainer
@@ -107,7 +107,7 @@ def _why_unreadable(source: Path | BinaryIO, error: av.FFmpegError) -> str:
         return f"cannot be read: {error.strerror}; check the name and its permissions"
     if isinstance(source, Path) and source.is_file() and not source.stat().st_size:
         return "is empty; give a video file"
-    _, demuxer, message = error.log or (0, "", "")
+    _, demuxer, message = cast(tuple[int, str, str], error.log or (0, "", ""))
     if demuxer in _PLAYLIST_FORMATS:
         return "is a playlist, and adatok opens no file but the one it is given; give the videos that it names"
     if "moov atom" in message:

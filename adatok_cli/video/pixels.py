@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import cast
 
 import av
 import numpy as np
@@ -150,10 +151,7 @@ def tag_colour(target: av.VideoFrame | av.VideoCodecContext, colour: Colour) -> 
 def planes_of(picture: av.VideoFrame) -> Planes:
     """Views of a planar picture: Y, U, V or R, G, B."""
     sample = np.dtype("u1" if picture.format.components[0].bits == 8 else "<u2")
-    first, second, third = (
-        np.frombuffer(plane, sample).reshape(plane.height, -1)[:: 1 if plane.line_size > 0 else -1, : plane.width]
-        for plane in picture.planes
-    )
+    first, second, third = (_view(plane, sample) for plane in picture.planes)
     return (third, first, second) if picture.format.is_rgb else (first, second, third)
 
 
@@ -172,6 +170,11 @@ def yuv420_converter(info: VideoInfo, pixel_format: PixelFormat, like: VideoInfo
         return lambda planes: planes
     convert = Converter(like.shape.width, like.shape.height, format_name("yuv420", like.shape.bit_depth), like.colour)
     return lambda planes: planes_of(convert(picture_of(planes, info, pixel_format)))
+
+
+def _view(plane: av.video.plane.VideoPlane, sample: np.dtype) -> np.ndarray:
+    rows = np.frombuffer(cast(memoryview, plane), sample).reshape(plane.height, -1)
+    return rows[:: 1 if plane.line_size > 0 else -1, : plane.width]  # some decoders store the last row first
 
 
 def _assumed_matrix(width: int, height: int) -> int:

@@ -44,6 +44,7 @@ class VideoReader:
     ) -> None:
         self.notices: list[str] = []  # what could not be kept; grows while reading
         self._source: FileSource | FolderSource
+        self._items: Iterator[timeline.Item]
         with ExitStack() as stack, failing_as(*_UNREADABLE):
             if isinstance(source, Path) and source.is_dir():
                 self._source = FolderSource(source, Fraction(fps or DEFAULT_RATE), salvage=salvage)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -22,6 +22,7 @@ DEFAULT_RATE = Fraction(25)
 _SEEKS_EXACTLY = {"mov", "matroska", "avi"}
 _MADE_FOR_JOINING = {"mpegts", "mpeg"}
 _ONLY_LOGS_DAMAGE = {"matroska,webm", "ogg", "nut", "asf"}
+_LONGEST_CUE_SECONDS = 60
 _MOST_FAILED_READS = 100
 _MOST_PACKETS_AHEAD = 300
 
@@ -35,7 +36,7 @@ class FileSource:
         self._logged_on_opening = _logged_damage(logs)  # opening reads ahead
         self._format = self.container.format.name.split(",")[0]
         # Guessed stamps come out in coding order, and would hide the decoder's better ones.
-        self.container.flags &= ~av.container.Flags.gen_pts.value
+        self.container.flags &= ~cast(int, av.container.Flags.gen_pts.value)
         self._notices = notices
         self.video = choose_video(self.container)
         self._carried = choose_tracks(self.container, self.video, audio, notices)
@@ -73,11 +74,25 @@ class FileSource:
     def seek(self, seconds: Fraction) -> None:
         """Skip some of what precedes `seconds`, where the format has an index to trust."""
         early = seconds - 1  # sound is stored a little ahead of its frames
-        has_subtitles = any(track.kind == "subtitle" for track in self.tracks)  # a cue may have begun long before
-        if early > self.start_seconds and self._format in _SEEKS_EXACTLY and not (self._pipe or has_subtitles):
-            with suppress(av.FFmpegError):  # reading from the top gets there too
-                self.container.seek(int(early / self.time_base), stream=self.video)
-                self._packets, self._lead_in = self._demux(), LeadIn(is_a_loss=False)
+        if early <= self.start_seconds or self._format not in _SEEKS_EXACTLY or self._pipe:
+            return
+
+        with suppress(av.FFmpegError):  # reading from the top gets there too
+            cues = self._cues_before(early) if any(track.kind == "subtitle" for track in self.tracks) else {}
+            self._jump(early)
+            unseen = (packet for packet in self._packets if isinstance(packet, str) or packet.pos not in cues)
+            self._packets = chain(cues.values(), unseen)
+
+    def _cues_before(self, seconds: Fraction) -> dict[int | None, av.Packet]:
+        """Subtitles that may still be on the screen, by their place in the file. Decodes nothing."""
+        self._jump(max(seconds - _LONGEST_CUE_SECONDS, self.start_seconds))
+        packets = (packet for packet in self._packets if isinstance(packet, av.Packet))
+        earlier = takewhile(lambda p: p.stream is not self.video or (p.pts or 0) * p.time_base < seconds, packets)
+        return {packet.pos: packet for packet in earlier if packet.stream.type == "subtitle"}
+
+    def _jump(self, seconds: Fraction) -> None:
+        self.container.seek(int(seconds / self.time_base), stream=self.video)
+        self._packets, self._lead_in = self._demux(), LeadIn(is_a_loss=False)
 
     def items(self) -> Iterator[Item]:
         numbers = {stream.index: number for number, stream in enumerate(self._carried)}
@@ -131,7 +146,7 @@ class FileSource:
         """Looks ahead for each sound track's first packet, which holds parameters that some formats leave out."""
         awaited = {stream.index for stream in self._carried if stream.type == "audio"}
         samples: dict[int, bytes] = {}
-        seen = []
+        seen: list[av.Packet | str] = []
         while awaited and len(seen) < _MOST_PACKETS_AHEAD and (packet := next(self._packets, None)) is not None:
             seen.append(packet)
             if isinstance(packet, av.Packet) and packet.stream.index in awaited:

@@ -92,11 +92,11 @@ def tone(codec="aac", *, rate=48000, seconds=2, start=0, layout="mono", language
     return add
 
 
-def subtitles(codec="subrip"):
+def subtitles(codec="subrip", cues=CUES):
     def add(output):
         stream = output.add_mux_stream(codec, time_base=Fraction(1, 1000))
-        packets = [av.Packet(text.encode()) for *_, text in CUES]
-        for packet, (start, length, _) in zip(packets, CUES, strict=True):
+        packets = [av.Packet(text.encode()) for *_, text in cues]
+        for packet, (start, length, _) in zip(packets, cues, strict=True):
             packet.stream, packet.time_base = stream, Fraction(1, 1000)
             packet.pts, packet.dts, packet.duration = start, start, length
         return packets
@@ -129,7 +129,7 @@ def chapters(*titles):
     return lambda output: output.set_chapters(entries) or []
 
 
-def remux(source, target, shift_seconds=0):
+def remux(source, target, shift_seconds):
     with av.open(str(source)) as before, av.open(str(target), "w") as after:
         streams = [after.add_stream_from_template(stream) for stream in before.streams]
         for packet in before.demux():

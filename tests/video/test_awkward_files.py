@@ -51,6 +51,17 @@ def test_rotation_and_mirroring_are_applied_once(tmp_path, degrees, mirrored):
     assert "DISPLAYMATRIX" not in pictures(target)[0].side_data
 
 
+def test_a_mirror_that_only_the_first_frame_announces_holds_for_all(tmp_path):
+    flip = "h264_metadata=display_orientation=insert:flip=horizontal"
+    with av.open(str(make_clip(tmp_path / "a.mp4", 3))) as plain, av.open(str(tmp_path / "b.mp4"), "w") as mirrored:
+        stream = mirrored.add_stream_from_template(plain.streams.video[0])
+        marker = av.BitStreamFilterContext(flip, plain.streams.video[0], stream)
+        for packet in [marked for coded in plain.demux() for marked in marker.filter(coded)]:
+            packet.stream = stream
+            mirrored.mux(packet)
+    assert np.abs(rgb(read(tmp_path / "b.mp4", "rgb")[1][2]) - pattern(2)[:, ::-1]).mean() < 4
+
+
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
 def test_variable_rate_keeps_every_time_and_the_length(tmp_path, suffix):
     ticks = [0, 1, 2, 3, 4, 5, 10, 15]

@@ -97,6 +97,20 @@ def test_sound_with_parameters_outside_its_packets_is_converted(tmp_path, name, 
     assert burst_seconds(target) == pytest.approx(burst_seconds(source), abs=0.003)
 
 
+@pytest.mark.parametrize("key_interval", ["1", "100"])
+def test_a_cue_that_began_before_a_window_is_kept_once(tmp_path, key_interval):
+    slide = subtitles(cues=[(200, 4000, "Long"), (4300, 300, "Short")])
+    source = make_clip(tmp_path / "a.mkv", 50, options={"g": key_interval}, extras=[slide])
+    assert cues(round_trip(source, ".mkv", start_seconds=4)[0]) == [(0, 200, "Long"), (300, 300, "Short")]
+
+
+@pytest.mark.parametrize("size", [(8, 8), (16, 16), (18, 70), (33, 17)])
+def test_one_small_deep_frame_stays_deep(tmp_path, size):
+    target, _ = round_trip(make_clip(tmp_path / "a.mkv", 1, codec="ffv1", layout="yuv420p10le", size=size))
+    assert read(target)[0].info.shape == FrameShape(*size, 10)
+    assert_shows(pictures(target), [0], tolerance=12)  # so few pixels make steep colour ramps
+
+
 def test_picture_subtitles_are_kept_in_mkv_and_named_in_mp4(tmp_path):
     source = make_clip(tmp_path / "a.mkv", 2, extras=[subtitles("hdmv_pgs_subtitle")])
     assert payloads(round_trip(source, ".mkv")[0], subtitles=0) == payloads(source, subtitles=0)
