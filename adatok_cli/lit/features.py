@@ -14,6 +14,7 @@ from adatok_cli.lit.candidates import CANDIDATES, LOOK_AHEAD_STEPS, Guesses
 
 CONTEXT_FEATURES = 11
 MAX_BANDS = 16
+UNIT_PER_STEP = 0.2
 MAX_AGE_STEPS = 32
 ENERGY_FLOOR = 1e-4  # in squared units: smaller differences all look alike
 
@@ -54,8 +55,8 @@ def _frequency_bands() -> np.ndarray:
 
 
 def unit_for(spec: BackboneSpec, coding: Coding) -> float:
-    """The size of a typical error: the quantiser's step under motion, where it outweighs the dropping, else tau."""
-    return coding.tau * (spec.step_per_tau if coding.reference == "motion" else 1)
+    """About how far a held token can be from the truth: tau, or under motion a share of the quantiser's step."""
+    return coding.tau * (spec.step_per_tau * UNIT_PER_STEP if coding.reference == "motion" else 1)
 
 
 def feature_count(reference: str, bands: int, raw_channels: int) -> int:
@@ -91,16 +92,16 @@ class Describer:
 
 
 def describe(
-    context: Tensor, differences: Tensor, raw: Tensor | None, bands: Bands, unit: float, tau: float
+    context: Tensor, differences: Tensor, raw: Tensor | None, bands: Bands, unit: float
 ) -> tuple[Tensor, Tensor]:
     """One step's features, and its candidates' reach. `raw` is its latents, for a LIT that reads values.
 
-    The reach, [rows, columns, candidates], shortens each difference to under tau, about as far as a token can be
-    from the truth. So a candidate from another scene does little harm even where its gate is wrong.
+    The reach, [rows, columns, candidates], shortens each difference to under one unit, so
+    a candidate from another scene does little harm even where its gate is wrong.
     """
     averages = bands.averages / unit**2
     energies = [difference.square() @ averages + ENERGY_FLOOR for difference in differences]
-    sizes = torch.linalg.vector_norm(differences, 1, -1).movedim(0, -1) / (differences.shape[-1] * tau)
+    sizes = torch.linalg.vector_norm(differences, 1, -1).movedim(0, -1) / (differences.shape[-1] * unit)
     columns = [context, torch.log1p(4 * sizes).clamp(max=6), *map(_level, energies)]
     for first in range(len(differences)):
         for second in range(first):

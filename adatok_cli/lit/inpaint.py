@@ -39,7 +39,7 @@ class Inpainter:
                 differences = upload(guesses.differences, self.device)
                 raw = upload(guesses.held, self.device) if self.lit.config.raw_channels else None
                 context = upload(context, self.device)
-                described, reach = describe(context, differences, raw, self.bands, self.unit, self.coding.tau)
+                described, reach = describe(context, differences, raw, self.bands, self.unit)
                 features.append(described)
                 uploaded.append((guesses.step, differences, reach))
         if not features:

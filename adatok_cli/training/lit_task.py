@@ -29,7 +29,7 @@ LAST_KEPT_STEPS, MOTION_STEPS = 14, 33  # coded, of which EXAMPLE_STEPS are lear
 CROP = (4, 7, 7)  # steps, rows, columns
 BATCH_CROPS = {"cpu": 8, "cuda": 64, "mps": 32}
 MINOR_LOSS_WEIGHT = 0.1
-LOSS_FLOOR = 0.01  # in tau squared, for clips that copying gets exactly right
+LOSS_FLOOR = 0.01  # in squared units, for clips that copying gets exactly right
 # A pretrained decoder costs thousands of times what LIT does for a token, so on a CPU it sees few of them.
 RENDER_TOKENS = {"cpu": 4, "cuda": 16, "mps": 8}
 RENDER_SHARE = {"cpu": 0.08, "cuda": 1.0, "mps": 0.5}
@@ -162,7 +162,7 @@ class LitTask:
             if index >= window.start and guesses.held is not None and guesses.differences is not None:
                 true = torch.from_numpy(truth[index])
                 values = guesses.held if raw else None
-                features, reach = describe(context, guesses.differences, values, bands, unit, coding.tau)
+                features, reach = describe(context, guesses.differences, values, bands, unit)
                 differences, errors = guesses.differences.movedim(0, -2) / unit, (true - guesses.held) / unit
                 free = torch.from_numpy(~(guesses.step.mask & coding.exact))[..., None].float()
                 steps.append(
@@ -171,6 +171,6 @@ class LitTask:
         if len(steps) < min(CROP[0], len(held)):
             return None
         features, differences, reach, errors, free, true = (torch.stack(each) for each in zip(*steps, strict=True))
-        copy_losses = self._losses(errors.float().square().mean((0, 1, 2))) + LOSS_FLOOR * (coding.tau / unit) ** 2
+        copy_losses = self._losses(errors.float().square().mean((0, 1, 2))) + LOSS_FLOOR
         tensors = features, differences, reach, errors, free, copy_losses
         return LitExample(coding.reference, unit, bands, *tensors, true if raw else None)

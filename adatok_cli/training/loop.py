@@ -16,7 +16,7 @@ from adatok_cli.errors import AdatokError, WeightsError
 from adatok_cli.output import atomic_output
 from adatok_cli.training.optimiser import Soap
 
-PREPARING_SHARE = 0.25  # of the time, unless the pool fills sooner
+PREPARING_SHARE = 0.3  # of the time, unless the pool fills sooner
 WARM_UP_STEPS = 30
 DECAY_SHARE = 0.6
 CHECKPOINT_SECONDS = 60
