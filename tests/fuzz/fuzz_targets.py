@@ -1,7 +1,7 @@
 """What the fuzzer feeds. Each target takes any bytes, and may raise an AdatokError and nothing else.
 
-The first byte of an input picks the target. The rest is parts between separators, which are given good checksums, so
-that mutations reach the parsers and the entropy decoder and do not all stop at zstd.
+Inputs are parts between separators. `container` gives them good checksums and `tokens` needs none, so that mutations
+reach the parsers and the entropy decoder and do not all stop at zstd.
 """
 
 import io
@@ -82,29 +82,32 @@ def tokens(data):
         assert step.picture or np.isfinite(step.latents).all()
 
 
-TARGETS = framing, container, tokens
+TARGETS = {target.__name__: target for target in (framing, container, tokens)}
 
 
-def run(data):
-    with suppress(AdatokError):
-        TARGETS[_byte(data, 0) % len(TARGETS)](data[1:])
+def is_refused(target, data):
+    try:
+        TARGETS[target](data)
+    except AdatokError:
+        return True
+    return False
 
 
 def seeds():
-    """Valid inputs for every target and storage."""
+    """Valid inputs for every target and storage, each with its target's name."""
     tracks = Track("audio", "mp2", Fraction(1, 48000), 48000), Track("subtitle", "subrip", Fraction(1, 1000))
     rich = video_info(17, 16, 10, tracks=tracks, tags={"title": "A"}, chapters=(Chapter(Fraction(0), Fraction(1)),))
     for info, settings in (video_info(), {}), (rich, {"reference": "last-kept"}), (video_info(8, 8), {"exact": True}):
         frames = [replace(frame, pts=frame.pts**2) for frame in moving_frames(info.shape, 6)]
         packets = [Packet(track, 5, 5, 9, b"text") for track in range(len(info.tracks))]
         file = encoded(info, packets + frames, tau=0.1, restart_seconds=0.3, **settings)
-        yield b"\0" + file
-        yield b"\1" + _without_checksums(file)
+        yield "framing", file
+        yield "container", _without_checksums(file)
     for number, (spec, coding) in enumerate(CODINGS):
         for size, shape in enumerate(SHAPES):
             spans = _coded(spec, coding, shape)
             parts = [part for span in spans for part in (bytes(span.kept_counts), span.masks, span.motion, span.tokens)]
-            yield bytes([2, number, size]) + SEPARATOR.join(parts)
+            yield "tokens", bytes([number, size]) + SEPARATOR.join(parts)
 
 
 def _coded(spec, coding, shape):
