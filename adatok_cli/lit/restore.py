@@ -47,8 +47,9 @@ def restore_run(
         restored = torch.empty_like(cells)
         for seen, wanted in _strips(stale, strip_rows):
             samples = cells[_in_cells(seen)].float()
+            details = restorer.analyse((samples - SAMPLE_MIDDLE).div_(unit))
             with fast_precision(device):
-                change = restorer((samples - SAMPLE_MIDDLE).div_(unit), conditions[:, seen[0], seen[1]])
+                change = restorer.correct(details, conditions[:, seen[0], seen[1]])
             samples.add_(change, alpha=unit).round_().clamp_(0, SAMPLE_MAX)
             restored[_in_cells(wanted)] = samples[_in_cells(wanted, within=seen)]
         return list(zip(batch, restored.cpu(), strict=True))

@@ -1,5 +1,6 @@
 """A small convolutional network that removes the quantiser's blocking and ringing from one picture."""
 
+from itertools import product
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from adatok_cli.coding import BackboneSpec, Coding, HeldStep
+from adatok_cli.dct import dct_basis
 from adatok_cli.picture import SAMPLE_MIDDLE, Picture
 
 CELLS_PER_TOKEN = 4  # along each side: the network works on cells of 4x4 luma and 2x2 of each chroma plane
@@ -15,7 +17,10 @@ PLANE_SIDES = (4, 2, 2)
 PLANE_VALUES = [side * side for side in PLANE_SIDES]
 CELL_VALUES = sum(PLANE_VALUES)
 CONDITIONS = 3
-WIDTH = 32
+PLANE_FREQUENCIES = (44, 10, 10)
+WIDTH = 24
+BANK_PACE = 0.2  # the filters start near their best, so they learn more slowly than the gates
+INPUT_GAIN, OUTPUT_GAIN = 4.0, 0.12  # errors are about a tenth of the step
 
 
 @runtime_checkable
@@ -26,24 +31,61 @@ class Restorable(Protocol):
 
 
 class Restorer(nn.Module):
+    """Splits overlapping windows of 2x2 cells into frequencies, and learns how much of each to add or take away.
+
+    Both filter banks start as a windowed DCT. From random filters the same network learns several times slower.
+    """
+
     def __init__(self) -> None:
         super().__init__()
-        self.analysis = nn.Conv2d(CELL_VALUES, WIDTH, 3, bias=False)
-        self.condition = nn.Linear(CONDITIONS, CELLS_PER_TOKEN**2 * WIDTH)
-        self.gate = nn.Conv2d(WIDTH, WIDTH, 3, padding=1)
-        self.synthesis = nn.Conv2d(WIDTH, CELL_VALUES, 3, padding=1, bias=False)
-        nn.init.zeros_(self.synthesis.weight)
+        self.bank: Tensor
+        self.register_buffer("bank", _windowed_dct(), persistent=False)
+        self.analysis = nn.Parameter(torch.zeros_like(self.bank))
+        self.synthesis = nn.Parameter(torch.zeros_like(self.bank))
+        self.condition = nn.Linear(CONDITIONS, CELLS_PER_TOKEN**2 * WIDTH)  # differs for each cell of a token
+        self.gather = nn.Conv2d(len(self.bank), WIDTH, 1)
+        self.context = nn.Conv2d(WIDTH, WIDTH, 3, padding=1)
+        self.gate = nn.Conv2d(WIDTH, len(self.bank), 1)
+        self.own_gate = nn.Parameter(torch.zeros(len(self.bank)))
+        with torch.no_grad():
+            for parameter in self.condition.parameters():
+                parameter *= 0.3
+            for parameter in self.gate.parameters():
+                parameter.zero_()
 
     def forward(self, cells: Tensor, conditions: Tensor) -> Tensor:
         """What to add to [B, 4 rows, 4 columns, CELL_VALUES] cells, given [B, rows, columns, CONDITIONS]."""
+        return self.correct(self.analyse(cells), conditions)
+
+    def analyse(self, cells: Tensor) -> Tensor:
+        """Each window's frequencies, squeezed into -1 to 1. Half precision would lose them beside the brightness."""
         # Filters with no response to a flat plane: brightness cannot matter, and flat areas stay as they are.
-        parts = self.analysis.weight.split(PLANE_VALUES, 1)
+        parts = (self.bank + BANK_PACE * self.analysis).split(PLANE_VALUES, 1)
         filters = torch.cat([part - part.mean((1, 2, 3), keepdim=True) for part in parts], 1)
         padded = functional.pad(cells.permute(0, 3, 1, 2), (1, 1, 1, 1), mode="replicate")
-        details = functional.conv2d(padded, filters * 4).tanh()
+        details = functional.conv2d(padded, filters * INPUT_GAIN)
+        return details / details.abs().add_(1)
+
+    def correct(self, details: Tensor, conditions: Tensor) -> Tensor:
         bias = self.condition(conditions).unflatten(-1, (CELLS_PER_TOKEN, -1)).transpose(2, 3)
-        bias = bias.reshape(*cells.shape[:3], WIDTH).permute(0, 3, 1, 2)
-        return self.synthesis(details * (self.gate(details.abs()) + bias).sigmoid()).permute(0, 2, 3, 1)
+        bias = bias.reshape(len(details), details.shape[2] - 1, -1, WIDTH).permute(0, 3, 1, 2)
+        sizes = details.abs()
+        hidden = self.gather(sizes).add_(functional.pad(bias, (0, 1, 0, 1), mode="replicate")).relu_()
+        gates = self.gate(hidden + self.context(hidden).relu_()).addcmul_(sizes, self.own_gate[:, None, None])
+        filters = (self.bank + BANK_PACE * self.synthesis).transpose(0, 1).flip(2, 3)
+        return functional.conv2d(gates.mul_(details), filters * OUTPUT_GAIN).permute(0, 2, 3, 1)
+
+
+def _windowed_dct() -> Tensor:
+    """[frequencies, CELL_VALUES, 2, 2]: each plane's lowest frequencies, less the constant, over 2x2 cells."""
+    banks = []
+    for side, count in zip(PLANE_SIDES, PLANE_FREQUENCIES, strict=True):
+        taper = torch.sin(torch.pi * (torch.arange(2 * side) + 0.5) / (2 * side)).sqrt()
+        waves = (torch.tensor(dct_basis(2 * side)) * taper).unflatten(1, (2, side))
+        pairs = sorted(product(range(2 * side), repeat=2), key=lambda pair: (sum(pair), abs(pair[0] - pair[1])))
+        filters = [torch.einsum("ia,jb->abij", waves[u], waves[v]) for u, v in pairs[1 : 1 + count]]
+        banks.append(torch.stack(filters).flatten(1))
+    return torch.block_diag(*banks).unflatten(1, (CELL_VALUES, 2, 2))
 
 
 def step_samples(spec: BackboneSpec, coding: Coding) -> float:

@@ -73,7 +73,7 @@ def random_latents(clip: Tensor, random: np.random.Generator) -> np.ndarray:
     hidden = (clip - 128) / 64
     hidden[:, 1:] *= 2
     detail, bend = random.uniform(0.3, 1), random.uniform(0, 1)
-    for channels in (8, 16, int(random.choice([4, 4, 8, 16]))):
+    for channels in (8, 16, int(random.choice([4, 4, 4, 8, 16, 16, 48, 128]))):
         weights = torch.from_numpy(random.standard_normal((channels, hidden.shape[1], 4, 4), np.float32))
         weights -= detail * weights.mean((2, 3), keepdim=True)
         hidden = functional.conv2d(functional.pad(hidden, (1, 1, 1, 1), mode="replicate"), weights, stride=2)
