@@ -1,22 +1,28 @@
 """Finds the tau that gives a keep rate, a PSNR or a bit rate over one clip or many, in few encodes."""
 
 import math
+import operator
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from adatok_cli.backbones import load_backbone
 from adatok_cli.container.header import Goal
 from adatok_cli.encoder import EncodeSettings
 from adatok_cli.errors import AdatokError, UsageError
 from adatok_cli.fingerprint import source_size
-from adatok_cli.sampling import Estimate, LatentStore, SampledClip
+from adatok_cli.replay import LatentStore
+from adatok_cli.sampling import Estimate, SampledClip
 
-RANGE_OCTAVES = 8  # tau is tried this far either side of the backbone's default
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_RANGE_OCTAVES = 8  # tau is tried this far either side of the backbone's default
 _LONGEST_STRIDE_OCTAVES = 4
 _FINEST_OCTAVES = 0.01
 _MOST_TRIALS = 12
@@ -57,17 +63,44 @@ class _Measure(NamedTuple):
     miss: Callable[[float, float], float]  # of a value from the goal
     aim: float  # the search ends at a miss this small
     accepted: tuple[float, float]  # more quality or fewer bits than were asked for is no failure
-
-
-def _logit(share: float) -> float:
-    return math.log((share + 0.002) / (1.002 - share))
+    figure: str  # the field of an Estimate that decides it
+    sampling_error: float
+    most_sampled_share: float
 
 
 _MEASURES = {
-    "keep_rate": _Measure(lambda point: point.keep_rate, _logit, -0.9, lambda a, b: a - b, 0.005, (-0.02, 0.02)),
-    "psnr": _Measure(lambda point: point.psnr_db or 0, float, -3.8, lambda a, b: a - b, 0.1, (-0.25, math.inf)),
+    "keep_rate": _Measure(
+        of=lambda point: point.keep_rate,
+        straightened=lambda share: math.log((share + 0.002) / (1.002 - share)),
+        slope=-0.9,
+        miss=operator.sub,
+        aim=0.005,
+        accepted=(-0.02, 0.02),
+        figure="keep_rate",
+        sampling_error=0.007,
+        most_sampled_share=1,
+    ),
+    "psnr": _Measure(
+        of=lambda point: point.psnr_db or 0,
+        straightened=float,
+        slope=-3.8,
+        miss=operator.sub,
+        aim=0.1,
+        accepted=(-0.25, math.inf),
+        figure="noise",
+        sampling_error=0.05,  # 0.2 dB
+        most_sampled_share=0.05,
+    ),
     "bitrate": _Measure(
-        lambda point: point.bits_per_second, math.log, -0.75, lambda a, b: a / b - 1, 0.02, (-math.inf, 0.05)
+        of=lambda point: point.bits_per_second,
+        straightened=math.log,
+        slope=-0.75,
+        miss=lambda value, goal: value / goal - 1,
+        aim=0.02,
+        accepted=(-math.inf, 0.05),
+        figure="bytes",
+        sampling_error=0.04,
+        most_sampled_share=0.15,
     ),
 }
 
@@ -83,67 +116,107 @@ def calibrate(
     """One tau for all the sources together. `sweep` adds points across the useful range, all with their PSNR."""
     if not sources:
         raise UsageError("there is no clip to calibrate on; give at least one")
-    backbone = load_backbone(settings.backbone, settings.device)
-    settings.coding(backbone)  # refuses bad settings before any clip is read
-    default_tau, measure = backbone.spec.default_tau, _MEASURES[goal.kind]
-    least_windows = min(8, math.ceil(32 / len(sources)))  # in a large set, the clips' errors cancel
-    trials: dict[Point, list[Estimate]] = {}
     with tempfile.TemporaryFile() as file:
-        store, clips = LatentStore(file), []
-        for source in sources:
-            with _naming(source, sources):
-                clips.append(SampledClip(source, settings, backbone, store, least_windows))
-
-        def attempt(octaves: float) -> Point:
-            tau, estimates = float(f"{default_tau * 2**octaves:.4g}"), []
-            for source, clip in zip(sources, clips, strict=True):
-                with _naming(source, sources):
-                    estimates.append(clip.estimate(tau, with_psnr=sweep or goal.kind == "psnr"))
-            trials[point := _pooled(tau, estimates)] = estimates
-            if progress:
-                progress(point)
-            return point
-
-        tried = _search(attempt, measure, goal.value)
-        if goal.kind == "keep_rate" and all(point.keep_rate < goal.value - measure.aim for point in trials):
-            attempt(-math.inf)  # only a tau of 0 keeps the tokens that do not change at all
+        search = _Search(sources, goal, settings, LatentStore(file), sweep or goal.kind == "psnr", progress)
+        search.converge(0)
+        if search.widen():
+            search.converge(search.best())
+        if goal.kind == "keep_rate" and all(search.miss(octaves) < -search.measure.aim for octaves in search.tried):
+            search.point(-math.inf)  # only a tau of 0 keeps the tokens that do not change at all
         for octaves in _SWEEP_OCTAVES if sweep else ():
-            if min(abs(octaves - other) for other in tried) > 0.3:
-                attempt(octaves)
-
-    def miss(point: Point) -> float:
-        return measure.miss(measure.of(point), goal.value)
-
-    def is_accepted(point: Point) -> bool:
-        return measure.accepted[0] <= miss(point) <= measure.accepted[1]
-
-    chosen = min(trials, key=lambda point: (not is_accepted(point), abs(miss(point))))
+            if min(abs(octaves - other) for other in search.tried) > 0.3:
+                search.point(octaves)
+    best, estimates = search.best(), search.estimates(search.best())
     return Calibration(
-        chosen=chosen,
-        reached=is_accepted(chosen),
-        points=tuple(sorted(trials, key=lambda point: point.tau)),
-        sampled_frames=sum(estimate.sampled_frames for estimate in trials[chosen]),
-        total_frames=round(sum(estimate.frames for estimate in trials[chosen])),
+        chosen=search.point(best),
+        reached=search.is_accepted(best),
+        points=tuple(map(search.point, sorted(search.tried))),
+        sampled_frames=round(sum(estimate.sampled_frames for estimate in estimates)),
+        total_frames=round(sum(estimate.frames for estimate in estimates)),
         source_bytes=sum(map(source_size, sources)),
-        estimated_bytes=round(sum(estimate.bytes for estimate in trials[chosen])),
-        estimated_encode_seconds=sum(estimate.encode_seconds for estimate in trials[chosen]),
-        notices=tuple(dict.fromkeys(notice for clip in clips for notice in clip.notices)),
+        estimated_bytes=round(sum(estimate.bytes for estimate in estimates)),
+        estimated_encode_seconds=sum(estimate.encode_seconds for estimate in estimates),
+        notices=tuple(dict.fromkeys(notice for clip in search.clips for notice in clip.notices)),
     )
 
 
-def _search(attempt: Callable[[float], Point], measure: _Measure, goal: float) -> list[float]:
-    """Try taus, in octaves from the default, until one is close enough or none can be. Gives those tried."""
-    excesses: dict[float, float] = {}
-    octaves = 0.0
-    while len(excesses) < _MOST_TRIALS:
-        value = measure.of(attempt(octaves))
-        excesses[octaves] = measure.straightened(value) - measure.straightened(goal)
-        if abs(measure.miss(value, goal)) <= measure.aim:
-            break
-        octaves = min(max(_next_octaves(excesses, measure.slope), -RANGE_OCTAVES), RANGE_OCTAVES)
-        if min(abs(octaves - other) for other in excesses) < _FINEST_OCTAVES / 10:
-            break
-    return list(excesses)
+class _Search:
+    """Taus are in octaves from the backbone's default. The clips remember them, so only a new one costs an encode."""
+
+    def __init__(
+        self,
+        sources: Sequence[Path],
+        goal: Goal,
+        settings: EncodeSettings,
+        store: LatentStore,
+        with_psnr: bool,
+        progress: Callable[[Point], None] | None,
+    ) -> None:
+        backbone = load_backbone(settings.backbone, settings.device)
+        settings.coding(backbone)  # refuses bad settings before any clip is read
+        self._sources, self._goal, self._progress = sources, goal.value, progress
+        self._default_tau, self.measure = backbone.spec.default_tau, _MEASURES[goal.kind]
+        self.tried: list[float] = []
+        windows = min(max(32 // len(sources), 2), 8)  # in a large set, the clips' errors cancel
+        self.clips = self._each(
+            sources,
+            lambda source: SampledClip(source, settings, backbone, store, least_windows=windows, with_psnr=with_psnr),
+        )
+
+    def converge(self, octaves: float) -> None:
+        """Try taus until one is close enough or none can be."""
+        straightened = self.measure.straightened
+        for _ in range(_MOST_TRIALS):
+            if abs(self.miss(octaves)) <= self.measure.aim:
+                return
+            excesses = {
+                at: straightened(self.measure.of(self.point(at))) - straightened(self._goal) for at in self.tried
+            }
+            octaves = min(max(_next_octaves(excesses, self.measure.slope), -_RANGE_OCTAVES), _RANGE_OCTAVES)
+            if min(abs(octaves - other) for other in self.tried) < _FINEST_OCTAVES / 10:
+                return
+
+    def widen(self) -> bool:
+        measure, tau = self.measure, self._tau(self.best())
+        error = measure.sampling_error * math.sqrt(len(self.clips))
+        return any(
+            self._each(self.clips, lambda clip: clip.widen(tau, measure.figure, error, measure.most_sampled_share))
+        )
+
+    def best(self) -> float:
+        return min(self.tried, key=lambda octaves: (not self.is_accepted(octaves), abs(self.miss(octaves))))
+
+    def is_accepted(self, octaves: float) -> bool:
+        return self.measure.accepted[0] <= self.miss(octaves) <= self.measure.accepted[1]
+
+    def miss(self, octaves: float) -> float:
+        return self.measure.miss(self.measure.of(self.point(octaves)), self._goal)
+
+    def point(self, octaves: float) -> Point:
+        point = _pooled(self._tau(octaves), self.estimates(octaves))
+        if octaves not in self.tried:
+            self.tried.append(octaves)
+            if self._progress:
+                self._progress(point)
+        return point
+
+    def estimates(self, octaves: float) -> list[Estimate]:
+        return self._each(self.clips, lambda clip: clip.estimate(self._tau(octaves)))
+
+    def _tau(self, octaves: float) -> float:
+        return float(f"{self._default_tau * 2**octaves:.4g}")
+
+    def _each(self, items: Sequence[Item], work: Callable[[Item], Result]) -> list[Result]:
+        """Among several clips, the caller cannot know which one failed."""
+        results = []
+        for source, item in zip(self._sources, items, strict=True):
+            try:
+                results.append(work(item))
+            except AdatokError as error:
+                if len(items) == 1:
+                    raise
+                raise type(error)(f"{source}: {error}") from error
+        return results
 
 
 def _next_octaves(excesses: dict[float, float], guessed_slope: float) -> float:
@@ -152,7 +225,7 @@ def _next_octaves(excesses: dict[float, float], guessed_slope: float) -> float:
     for (low, above), (high, below) in pairwise(trials):
         if above > 0 >= below:
             # Staying off the ends makes headway where the curve has a knee or a jump.
-            share = min(max(above / (above - below), 0.05), 0.95) if len(trials) < 6 else 0.5
+            share = min(max(above / (above - below), 0.05), 0.95) if len(trials) < 8 else 0.5
             return low + share * (high - low) if high - low > _FINEST_OCTAVES else low
     nearest = trials[::-1] if trials[-1][1] > 0 else trials
     octaves, excess = nearest[0]
@@ -163,21 +236,7 @@ def _next_octaves(excesses: dict[float, float], guessed_slope: float) -> float:
 
 def _pooled(tau: float, estimates: list[Estimate]) -> Point:
     """Tokens and bits are summed over the clips; their PSNRs are averaged by length."""
-    decibels = [estimate.psnr_db * estimate.frames for estimate in estimates if estimate.psnr_db is not None]
-    return Point(
-        tau,
-        sum(estimate.kept_tokens for estimate in estimates) / sum(estimate.total_tokens for estimate in estimates),
-        sum(decibels) / sum(estimate.frames for estimate in estimates) if decibels else None,
-        8 * sum(estimate.bytes for estimate in estimates) / sum(estimate.seconds for estimate in estimates),
-    )
-
-
-@contextmanager
-def _naming(source: Path, sources: Sequence[Path]) -> Iterator[None]:
-    """Among several clips, the caller cannot know which one failed."""
-    try:
-        yield
-    except AdatokError as error:
-        if len(sources) == 1:
-            raise
-        raise type(error)(f"{source}: {error}") from error
+    keep_rates, sizes, noises, tokens, frames, seconds, *_ = np.array(estimates).T
+    psnr_db = float(np.average(-10 * np.log10(noises), weights=frames))
+    keep_rate = float(np.average(keep_rates, weights=tokens))
+    return Point(tau, keep_rate, None if math.isnan(psnr_db) else psnr_db, float(8 * sizes.sum() / seconds.sum()))

@@ -3,12 +3,10 @@
 import math
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from itertools import islice
+from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
 
@@ -18,171 +16,168 @@ from adatok_cli.container.summary import Summary
 from adatok_cli.decoder import DecodeSettings, FrameDecoder
 from adatok_cli.encoder import RESTART_FRAMES, RESTART_SECONDS, EncodeSettings, encode_stream, make_header, open_video
 from adatok_cli.errors import VideoError
-from adatok_cli.media import FrameShape, Planes
 from adatok_cli.pipeline import prefetch, thread_count
 from adatok_cli.quality import Psnr
+from adatok_cli.replay import LatentStore, Replay
 from adatok_cli.steps import spans_from
 
-WINDOW_FRAMES = 65  # a restart and four whole groups
-_SAMPLED_SHARE = 0.01
-_MOST_WINDOWS = 48
+_WINDOW_FRAMES = 65  # a restart and four whole groups
+_SEARCHED_SHARE = 0.005
+_MOST_SEARCHED_WINDOWS = 32
+_ALWAYS_AFFORDABLE_WINDOWS = 48
 
 
-@dataclass
-class Estimate:
-    """For a whole clip."""
+class Estimate(NamedTuple):
+    """For the whole clip, even where it comes from one window."""
 
-    kept_tokens: float = 0
-    total_tokens: float = 0
-    bytes: float = 0
-    seconds: float = 0
-    encode_seconds: float = 0
-    frames: float = 0
-    sampled_frames: int = 0
-    psnr_db: float | None = None
-
-
-@dataclass
-class LatentStore:
-    """Latents in a temporary file, so that trying another tau does not run the backbone again."""
-
-    file: BinaryIO
-    room_bytes: float = 4 << 30  # only lite's latents, which are quick to make, are large enough to fill it
-
-    def put(self, latents: np.ndarray) -> int:
-        position = self.file.seek(0, 2)
-        np.save(self.file, latents)
-        self.room_bytes -= latents.nbytes
-        return position
-
-    def get(self, position: int) -> np.ndarray:
-        self.file.seek(position)
-        return np.load(self.file)
-
-
-@dataclass
-class _Replay:
-    """Stands in for a backbone's encoder over one window: it records each run at the first tau, then replays it."""
-
-    backbone: Backbone
-    store: LatentStore
-    runs: dict[int, list[int]] = field(default_factory=dict)  # where each run's steps are in the store
-    next_run: int = 0
-
-    def __post_init__(self) -> None:
-        self.spec = self.backbone.spec
-
-    def encode(self, frames: Iterable[Planes], shape: FrameShape) -> Iterator[np.ndarray]:
-        run, self.next_run = self.next_run, self.next_run + 1
-        if run in self.runs:
-            return self._replay(iter(frames), self.runs[run])
-        return self._record(self.backbone.encode(frames, shape), run)
-
-    def _replay(self, frames: Iterator[Planes], positions: list[int]) -> Iterator[np.ndarray]:
-        for step, position in enumerate(positions):
-            for _ in islice(frames, self.spec.frame_stride if step else 1):
-                pass  # the encoder takes timestamps and sound from the frames that are read
-            yield self.store.get(position)
-
-    def _record(self, steps: Iterator[np.ndarray], run: int) -> Iterator[np.ndarray]:
-        positions = []
-        for latents in steps:
-            if self.store.room_bytes > 0:
-                positions.append(self.store.put(latents))
-            yield latents
-        if self.store.room_bytes > 0:
-            self.runs[run] = positions
+    keep_rate: float
+    bytes: float
+    noise: float  # 10 ** (-PSNR / 10), which can be averaged; NaN where it was not measured
+    tokens: float
+    frames: float
+    seconds: float
+    encode_seconds: float
+    sampled_frames: float
 
 
 class SampledClip:
+    """A search tries each tau on a few windows. `widen` then checks those against as many as the clip needs."""
+
     def __init__(
-        self, source: Path, settings: EncodeSettings, backbone: Backbone, store: LatentStore, least_windows: int
+        self,
+        source: Path,
+        settings: EncodeSettings,
+        backbone: Backbone,
+        store: LatentStore,
+        *,
+        least_windows: int,
+        with_psnr: bool,
     ) -> None:
         if source.exists() and not (source.is_file() or source.is_dir()):
             raise VideoError("is a pipe, and calibrating reads a clip several times; save it to a file first")
-        self._source, self._settings, self._backbone = source, settings, backbone
+        self._source, self._settings, self._backbone, self._with_psnr = source, settings, backbone, with_psnr
         with open_video(source, settings, backbone) as reader:
-            self._rate = float(reader.info.frame_rate)
-            self._frames, self._seconds = reader.expected_frames, reader.duration_seconds
+            self._frames, self._seconds = reader.expected_frames or 0, reader.duration_seconds or 0
             if not (self._frames and self._seconds):  # a recorder's file has no header that says
-                ends = [(count, frame.pts + frame.duration) for count, frame in enumerate(reader.frames(), 1)]
-                self._frames, self._seconds = ends[-1][0], float(ends[-1][1] * reader.info.time_base)
+                for count, frame in enumerate(reader.frames(), 1):
+                    self._frames, self._seconds = count, float((frame.pts + frame.duration) * reader.info.time_base)
             self.notices = tuple(reader.notices)
-        self._windows = [(window, _Replay(backbone, store)) for window in self._plan(least_windows)]
-        self._first_encode_seconds = 0.0
+        run_frames = (settings.restart_seconds or RESTART_SECONDS) * self._frames / self._seconds
+        run_frames = max(run_frames, 1 if settings.restart_seconds else RESTART_FRAMES)
+        self._run_frames = round(min(run_frames, self._frames))
+        self._window_frames = _WINDOW_FRAMES
+        if self._run_frames < 2 * _WINDOW_FRAMES:  # whole runs need no correction for the restart
+            self._window_frames = math.ceil(_WINDOW_FRAMES / self._run_frames) * self._run_frames
+        self._fitting_windows = self._frames / self._window_frames
+        count = min(max(round(self._fitting_windows * _SEARCHED_SHARE), least_windows), _MOST_SEARCHED_WINDOWS)
+        self._windows = {window: Replay(backbone, store) for window in self._plan(count)}
+        self._tried: dict[float, list[Estimate]] = {}
+        self._narrow_and_wide: tuple[Estimate, Estimate] | None = None
 
-    def estimate(self, tau: float, with_psnr: bool) -> Estimate:
-        estimate, psnr = Estimate(), None
-        for window, replay in self._windows:
-            settings = replace(window, tau=tau)
-            with tempfile.TemporaryFile() as file:
-                started = time.perf_counter()
-                summary = self._encode(settings, replay, file)
-                self._add(estimate, summary, time.perf_counter() - started)
-                if with_psnr:
-                    file.seek(0)
-                    psnr = self._compare(settings, file, psnr)
-        estimate.psnr_db = psnr.db if psnr else None
-        self._first_encode_seconds = self._first_encode_seconds or estimate.encode_seconds
-        if any(replay.runs for _, replay in self._windows):  # only the first time ran the backbone
-            estimate.encode_seconds = self._first_encode_seconds
-        return estimate
+    def estimate(self, tau: float) -> Estimate:
+        if tau not in self._tried:
+            self._tried[tau] = self._measure_all(list(self._windows), tau)
+        estimate = _mean(self._tried[tau])
+        if any(replay.runs for replay in self._windows.values()):  # only the first trial ran the backbone
+            estimate = estimate._replace(encode_seconds=_mean(next(iter(self._tried.values()))).encode_seconds)
+        return _corrected(estimate, *self._narrow_and_wide) if self._narrow_and_wide else estimate
 
-    def _plan(self, least_windows: int) -> list[EncodeSettings]:
-        """The settings that read each window."""
-        assert self._frames and self._seconds
-        restart_seconds = self._settings.restart_seconds
-        run = restart_seconds * self._rate if restart_seconds else max(RESTART_SECONDS * self._rate, RESTART_FRAMES)
-        self._run_frames = max(round(min(run, self._frames)), 1)
-        frames = WINDOW_FRAMES
-        if self._run_frames < 2 * WINDOW_FRAMES:  # whole runs need no correction for the restart
-            frames = math.ceil(WINDOW_FRAMES / self._run_frames) * self._run_frames
-        count = min(max(round(self._frames * _SAMPLED_SHARE / frames), least_windows), _MOST_WINDOWS)
-        self._is_whole = self._frames <= 2 * count * frames
-        if self._is_whole:
+    def widen(self, tau: float, figure: str, error: float, most_share: float) -> bool:
+        """If the windows disagree on a figure, encode more of the clip once, and correct all estimates by that.
+
+        `error` is the standard error to reach: absolute for the keep rate, else relative. True if it took more.
+        """
+        values = np.array([getattr(estimate, figure) for estimate in self._tried[tau]])
+        if len(values) < 2:
+            return False
+        variance = values.var(ddof=1) / (1 if figure == "keep_rate" else values.mean() ** 2)
+        needed = variance / (error**2 + variance / self._fitting_windows)  # no error is left once all are taken
+        count = round(min(needed, max(most_share * self._fitting_windows, _ALWAYS_AFFORDABLE_WINDOWS)))
+        if count < 1.5 * len(values):
+            return False
+        self._narrow_and_wide = _mean(self._tried[tau]), _mean(self._measure_all(self._plan(count), tau))
+        return True
+
+    def _plan(self, count: int) -> list[EncodeSettings]:
+        """The settings that read each window, or the whole clip if that is not much more."""
+        if 2 * count >= self._fitting_windows:
             return [self._settings]
-        seconds = (frames - 0.5) * self._seconds / self._frames
+        seconds = (self._window_frames - 0.5) * self._seconds / self._frames
         middles = (self._settings.start_seconds or 0) + (np.arange(count) + 0.5) * self._seconds / count
         return [replace(self._settings, start_seconds=at - seconds / 2, duration_seconds=seconds) for at in middles]
 
-    def _encode(self, settings: EncodeSettings, replay: _Replay, file: BinaryIO) -> Summary:
-        threads = thread_count(settings.threads)
+    def _measure_all(self, windows: list[EncodeSettings], tau: float) -> list[Estimate]:
+        try:
+            return [self._measure(window, tau) for window in windows]
+        except VideoError:
+            if windows[0] is self._settings:
+                raise
+        # A window may hold no frame, as where a screen recording ends on a still. Real damage fails again.
+        return [self._measure(self._settings, tau)]
+
+    def _measure(self, window: EncodeSettings, tau: float) -> Estimate:
+        settings, replay = replace(window, tau=tau), self._windows.get(window)
+        with tempfile.TemporaryFile() as file:
+            started = time.perf_counter()
+            summary = self._encode(settings, replay, file)
+            encode_seconds = time.perf_counter() - started
+            file.seek(0)
+            noise = 10 ** (-self._psnr_db(settings, file) / 10) if self._with_psnr else math.nan
+        if window is not self._settings:
+            return self._scaled_up(summary, noise, encode_seconds)
+        sizes = summary.total_tokens, summary.frames, summary.duration_seconds
+        return Estimate(summary.keep_rate, summary.bytes, noise, *sizes, encode_seconds, summary.frames)
+
+    def _scaled_up(self, summary: Summary, noise: float, encode_seconds: float) -> Estimate:
+        """A window begins with a restart, which is dear, so its first span counts only as often as runs begin."""
+        scale = self._frames / summary.frames
+        span_weights = np.full(len(summary.span_steps), scale)
+        first_frames = self._backbone.spec.frames_for(int(summary.span_steps[0]))
+        if first_frames < summary.frames < self._run_frames:
+            span_weights[:] = self._frames / self._run_frames
+            span_weights[1:] *= (self._run_frames - first_frames) / (summary.frames - first_frames)
+        step_weights = span_weights.repeat(summary.span_steps)
+        return Estimate(
+            keep_rate=float(np.average(summary.keep_rate_per_step, weights=step_weights)),
+            bytes=float(span_weights @ summary.span_bytes),
+            noise=noise,
+            tokens=float(step_weights.sum()) * summary.tokens_per_step,
+            frames=self._frames,
+            seconds=self._seconds,
+            encode_seconds=encode_seconds * scale,
+            sampled_frames=summary.frames,
+        )
+
+    def _encode(self, settings: EncodeSettings, replay: Replay | None, file: BinaryIO) -> Summary:
+        threads, backbone = thread_count(settings.threads), self._backbone
         with ExitStack() as stack:
-            reader = stack.enter_context(open_video(self._source, settings, self._backbone))
-            header = make_header(reader.info, settings, self._backbone)
-            replay.next_run = 0
-            backbone = self._backbone if header.coding.storage == "blocks" else cast(Backbone, replay)
+            reader = stack.enter_context(open_video(self._source, settings, backbone))
+            header = make_header(reader.info, settings, backbone)
+            if replay and header.coding.storage != "blocks":  # which is coded from pixels
+                replay.next_run, backbone = 0, cast(Backbone, replay)
             items = stack.enter_context(prefetch(reader, 8 if threads > 1 else 0))
             return encode_stream(items, header, backbone, file, threads=threads)
 
-    def _add(self, estimate: Estimate, summary: Summary, encode_seconds: float) -> None:
-        """A window begins with a restart, which is dear, so its first span counts only as often as runs begin."""
-        assert self._frames and self._seconds
-        span_weights, scale = np.ones(len(summary.span_steps)), 1.0
-        size = float(summary.bytes)
-        if not self._is_whole:
-            scale = self._frames / len(self._windows) / summary.frames
-            first_frames = self._backbone.spec.frames_for(int(summary.span_steps[0]))
-            if first_frames < summary.frames < self._run_frames:
-                span_weights[1:] = (self._run_frames - first_frames) / (summary.frames - first_frames)
-                span_weights *= summary.frames / self._run_frames
-            span_weights *= scale
-            size = float(span_weights @ summary.span_bytes)
-        step_weights = span_weights.repeat(summary.span_steps)
-        estimate.kept_tokens += float(step_weights @ summary.kept_counts)
-        estimate.total_tokens += float(step_weights.sum()) * summary.tokens_per_step
-        estimate.bytes += size
-        estimate.seconds += summary.duration_seconds if self._is_whole else self._seconds / len(self._windows)
-        estimate.encode_seconds += encode_seconds * scale
-        estimate.frames += summary.frames * scale
-        estimate.sampled_frames += summary.frames
-
-    def _compare(self, settings: EncodeSettings, file: BinaryIO, psnr: Psnr | None) -> Psnr:
-        """Against what a plain `decode` gives, networks included."""
+    def _psnr_db(self, settings: EncodeSettings, file: BinaryIO) -> float:
+        """Of what a plain `decode` gives, networks included."""
         decoding = DecodeSettings(device=settings.device, threads=settings.threads)
         with ContainerReader(file) as coded, open_video(self._source, settings, self._backbone) as source:
-            psnr = psnr or Psnr(source.info.shape.bit_depth, self._backbone.spec.pixel_format)
+            psnr = Psnr(source.info.shape.bit_depth, self._backbone.spec.pixel_format)
             with FrameDecoder(coded, decoding, self._backbone).frames(spans_from(coded, 0)) as decoded:
                 for original, (_, frame) in zip(source.frames(), decoded, strict=True):
                     psnr.add(original.planes, frame.planes)
-        return psnr
+        return psnr.db
+
+
+def _mean(estimates: list[Estimate]) -> Estimate:
+    """Windows are equally long in time, so at a variable rate they count by their frames."""
+    frames = [estimate.sampled_frames for estimate in estimates]
+    return Estimate(*np.average(estimates, axis=0, weights=frames).tolist())._replace(sampled_frames=sum(frames))
+
+
+def _corrected(estimate: Estimate, narrow: Estimate, wide: Estimate) -> Estimate:
+    """Scale each figure by what the wide sample gave over the narrow one. The keep rate's odds are scaled."""
+    kept = estimate.keep_rate * wide.keep_rate / narrow.keep_rate
+    dropped = (1 - estimate.keep_rate) * (1 - wide.keep_rate) / max(1 - narrow.keep_rate, 1e-9)
+    scaled = Estimate(*(np.array(estimate) * wide / narrow).tolist())
+    return scaled._replace(keep_rate=kept / (kept + dropped))
