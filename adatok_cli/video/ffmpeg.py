@@ -67,6 +67,8 @@ class Pipe:
 
 def open_input(source: Path | BinaryIO, stack: ExitStack) -> tuple[InputContainer, Pipe | None]:
     """Open a video whose format is judged by its content. `stack` closes it."""
+    if isinstance(source, Path) and source.is_fifo():  # such as /dev/stdin
+        source = stack.enter_context(source.open("rb"))
     file = _url(source) if isinstance(source, Path) else _readable(source, stack)
     pipe = file if isinstance(file, Pipe) else None
     options = {"format_whitelist": _FORMATS, "protocol_whitelist": "file" if isinstance(file, str) else "none"}

@@ -1,5 +1,6 @@
 import os
 from fractions import Fraction
+from threading import Thread
 
 import av
 import numpy as np
@@ -140,6 +141,14 @@ def test_a_pipe_is_read_and_its_truncation_found(tmp_path, name, codec):
     assert_shows(read(Unseekable(data), "rgb")[1], range(20), tolerance=8)
     with pytest.raises(VideoError, match="truncated"):
         read(Unseekable(data[: len(data) * 2 // 3]))
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_an_mp4_with_its_index_at_the_end_comes_through_a_named_pipe(tmp_path):
+    data = make_clip(tmp_path / "a.mp4", draw=noisy, options={"crf": "1"}).read_bytes()
+    os.mkfifo(pipe := tmp_path / "pipe")
+    Thread(target=pipe.write_bytes, args=(data,), daemon=True).start()
+    assert len(read(pipe)[1]) == 20
 
 
 def test_an_interrupt_while_waiting_on_a_pipe_is_not_the_end_of_the_video(tmp_path):
