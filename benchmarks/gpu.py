@@ -65,7 +65,7 @@ def main() -> int:
     with VideoReader(args.video, pixel_format="yuv420", audio=False, size=args.size) as reader:
         shape, frames = reader.info.shape, [frame.planes for frame in islice(reader.frames(), args.frames)]
     held = held_from_frames(frames, shape, LITE, CODING)
-    guesses, guess_ms = timed(lambda steps: guess_run(steps, canvas_for(LITE), CODING), held)
+    guesses, guess_ms = timed(lambda steps: guess_run(steps, canvas_for(LITE), LITE.spec, CODING), held)
     print(f"{shape.width}x{shape.height}, torch threads: {torch.get_num_threads()}; candidates {guess_ms:.1f} ms (CPU)")
     expected = levels(run_on(torch.device("cpu"), guesses, args.lit), shape)
     if device.type == "cpu":

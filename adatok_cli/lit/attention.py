@@ -54,17 +54,20 @@ def attend_in_time(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
 
 
 def _turns(positions: Tensor) -> Tensor:
-    """RoPE for [N, axes] positions, as [N, 2, HEAD_WIDTH / 2] cosines and sines: the axes share a head equally."""
+    """RoPE for [N, axes] positions, as [N, 2, HEAD_WIDTH] cosines and sines: the axes share a head equally."""
     per_axis = HEAD_WIDTH // 2 // positions.shape[1]
     frequencies = 1.5 * ROPE_BASE ** -(torch.arange(per_axis, device=positions.device) / per_axis)
-    angles = (positions[..., None] * frequencies).flatten(1)
+    angles = (positions[..., None] * frequencies).flatten(1).repeat(1, 2)
     return torch.stack([angles.cos(), angles.sin()], 1)
 
 
 def _rotate(tokens: Tensor, turns: Tensor) -> Tensor:
+    """Turn each pair of values half a head apart. A product swaps them several times faster than slicing does."""
     cos, sin = turns.to(tokens.dtype)[..., None, :].unbind(-3)
-    first, second = tokens.unflatten(-1, (-1, 2, HEAD_WIDTH // 2)).unbind(-2)
-    return torch.stack([first * cos - second * sin, first * sin + second * cos], -2).flatten(-3)
+    heads = tokens.contiguous().unflatten(-1, (-1, HEAD_WIDTH))
+    quarter_turn = torch.eye(HEAD_WIDTH, dtype=tokens.dtype, device=tokens.device).roll(HEAD_WIDTH // 2, 1)
+    quarter_turn[HEAD_WIDTH // 2 :] *= -1
+    return (heads @ quarter_turn).mul_(sin).addcmul_(heads, cos).flatten(-2)
 
 
 @lru_cache(maxsize=4)

@@ -11,11 +11,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from adatok_cli.backbones.protocol import Invertible
-from adatok_cli.coding import Coding, HeldStep
+from adatok_cli.coding import BackboneSpec, Coding, HeldStep
 from adatok_cli.lit.canvas import Canvas, Images, PixelCanvas
 from adatok_cli.lit.flow import blur, warp
+from adatok_cli.picture import Picture
+from adatok_cli.tokens.motion.align import align
+from adatok_cli.tokens.motion.coarse import pyramid
 
-CANDIDATES = {"last-kept": 5, "motion": 2}
+CANDIDATES = {"last-kept": 5, "motion": 1}
+UNIT_PER_STEP = 0.2
+SOFT_LIMIT_UNITS = 1.5
 LOOK_AHEAD_STEPS = 6
 # The future is carried backwards once for this many steps, counted from the restart.
 SWEEP_STEPS = 6
@@ -30,10 +35,15 @@ class Guesses:
     differences: Tensor | None = None  # each candidate less the held token, [candidates, rows, columns, channels]
 
 
-def guess_run(steps: Iterable[HeldStep], canvas: Canvas, coding: Coding) -> Iterator[Guesses]:
+def unit_for(spec: BackboneSpec, coding: Coding) -> float:
+    """About how far a held token can be from the truth: tau, or under motion a share of the quantiser's step."""
+    return coding.tau * (spec.step_per_tau * UNIT_PER_STEP if coding.reference == "motion" else 1)
+
+
+def guess_run(steps: Iterable[HeldStep], canvas: Canvas, spec: BackboneSpec, coding: Coding) -> Iterator[Guesses]:
     if coding.reference == "motion":
         assert isinstance(canvas, PixelCanvas)
-        return (_from_neighbours(nearby, canvas.backbone) for nearby in _windows(steps, 1))
+        return (_from_neighbours(nearby, canvas.backbone, unit_for(spec, coding)) for nearby in _windows(steps, 1))
     return _from_kept_tokens(_windows(steps, LOOK_AHEAD_STEPS), canvas)
 
 
@@ -47,24 +57,25 @@ def _windows(steps: Iterable[HeldStep], ahead: int) -> Iterator[tuple[HeldStep, 
         window.extend(islice(remaining, 1))
 
 
-def _from_neighbours(nearby: Sequence[HeldStep], backbone: Invertible) -> Guesses:
-    """The frames on both sides, aligned with this one."""
-    from adatok_cli.tokens.motion.align import align
-
+def _from_neighbours(nearby: Sequence[HeldStep], backbone: Invertible, unit: float) -> Guesses:
+    """The mean of the frames on both sides, aligned with this one."""
     step, picture = nearby[1], nearby[1].picture
     assert picture is not None
-    others = {
-        index: other.picture
-        for index, other in enumerate(nearby[::2])
-        if other.picture is not None and not all(map(np.array_equal, other.picture.planes, picture.planes))
-    }
-    if not others:
+    sides = [other for other in nearby[::2] if other is not step]
+    # A step coded more coarsely than its neighbours was predicted from them, so they hold nothing new.
+    if all(other.taus.mean() < step.taus.mean() for other in sides):
         return Guesses(step, nearby)
-    held = backbone.to_latents(picture)
-    differences = np.zeros((CANDIDATES["motion"], *held.shape), np.float32)
-    for index, other in others.items():
-        np.subtract(backbone.to_latents(align(picture, other)), held, out=differences[index])
-    return Guesses(step, nearby, torch.from_numpy(held), torch.from_numpy(differences))
+    others = [other.picture for other in sides if other.picture is not None]
+    if all(all(map(np.array_equal, other.planes, picture.planes)) for other in others):
+        return Guesses(step, nearby)
+    own = pyramid(picture)
+    aligned = [align(picture, other, (own, pyramid(other))).samples for other in others]
+    mean = Picture(picture.layout, (aligned[0] + aligned[-1]) >> 1)
+    held = torch.from_numpy(backbone.to_latents(picture))
+    difference = torch.from_numpy(backbone.to_latents(mean)).sub_(held)
+    # A small difference in a channel may be coding error; a large one is a real change, and must not be averaged.
+    limits = torch.from_numpy(backbone.channel_scales) * (SOFT_LIMIT_UNITS * unit)
+    return Guesses(step, nearby, held, difference.div_((difference / limits).square_().add_(1))[None])
 
 
 def _from_kept_tokens(windows: Iterator[tuple[HeldStep, ...]], canvas: Canvas) -> Iterator[Guesses]:

@@ -14,7 +14,6 @@ from adatok_cli.lit.candidates import CANDIDATES, LOOK_AHEAD_STEPS, Guesses
 
 CONTEXT_FEATURES = 11
 MAX_BANDS = 16
-UNIT_PER_STEP = 0.2
 MAX_AGE_STEPS = 32
 ENERGY_FLOOR = 1e-4  # in squared units: smaller differences all look alike
 
@@ -52,11 +51,6 @@ def _frequency_bands() -> np.ndarray:
     ring = np.digitize(luma.sum(0), (1, 3, 6, 10, 16))
     luma_bands = np.where(ring < 2, ring, 2 * ring - 2 + (luma[0] > luma[1]))
     return np.concatenate([luma_bands, *(luma_bands.max() + 1 + np.digitize(each.sum(0), (1, 4)) for each in chroma)])
-
-
-def unit_for(spec: BackboneSpec, coding: Coding) -> float:
-    """About how far a held token can be from the truth: tau, or under motion a share of the quantiser's step."""
-    return coding.tau * (spec.step_per_tau * UNIT_PER_STEP if coding.reference == "motion" else 1)
 
 
 def feature_count(reference: str, bands: int, raw_channels: int) -> int:

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from adatok_cli.backbones.protocol import Backbone, Invertible
 from adatok_cli.coding import Coding, HeldStep
-from adatok_cli.lit.candidates import Guesses
-from adatok_cli.lit.features import Describer, bands_for, describe, unit_for
+from adatok_cli.lit.candidates import Guesses, unit_for
+from adatok_cli.lit.features import Describer, bands_for, describe
 from adatok_cli.lit.hardware import batch_steps, fast_precision, in_batches, upload
 from adatok_cli.lit.model import Lit, Memory, correction, within_bound
 
-CPU_BATCH_TOKENS = 1 << 13
+CPU_BATCH_TOKENS = 1 << 15
 
 
 class Inpainter:

@@ -33,7 +33,7 @@ def inpaint_run(
         yield from steps
         return
     inpainter = Inpainter(load_lit(lit, backbone, coding.reference, resolve_device(device)), backbone, coding)
-    with prefetch(guess_run(steps, canvas_for(backbone), coding), int(threads > 1)) as guesses:
+    with prefetch(guess_run(steps, canvas_for(backbone), backbone.spec, coding), int(threads > 1)) as guesses:
         yield from inpainter.run(guesses)
 
 

@@ -13,14 +13,13 @@ from adatok_cli.lit.hardware import batch_steps, fast_precision, in_batches, upl
 from adatok_cli.lit.restorer import (
     CELL_VALUES,
     CELLS_PER_TOKEN,
-    PLANE_VALUES,
     Restorer,
-    cell_views,
     conditions_for,
+    from_cells,
     step_samples,
     to_cells,
 )
-from adatok_cli.picture import SAMPLE_MAX, SAMPLE_MIDDLE, Picture
+from adatok_cli.picture import SAMPLE_MAX, SAMPLE_MIDDLE
 
 CPU_STRIP_TOKENS = 2000  # keeps a strip's activations in the cache, and the memory flat at any frame size
 
@@ -61,10 +60,7 @@ def restore_run(
             _by_token(cells)[unchanged] = _by_token(last)[unchanged]
         last = cells
         assert work.step.picture is not None
-        picture = Picture.empty(work.step.picture.layout)
-        for view, values in zip(cell_views(picture), cells.split(PLANE_VALUES, -1), strict=True):
-            view.copy_(values.view(view.shape))
-        yield replace(work.step, picture=picture)
+        yield replace(work.step, picture=from_cells(cells, work.step.picture.layout))
 
 
 def _plan(steps: Iterable[HeldStep]) -> Iterator[_Work]:

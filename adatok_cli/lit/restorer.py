@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from adatok_cli.coding import BackboneSpec, Coding, HeldStep
 from adatok_cli.dct import dct_basis
-from adatok_cli.picture import SAMPLE_MIDDLE, Picture
+from adatok_cli.picture import SAMPLE_MIDDLE, Layout, Picture
 
 CELLS_PER_TOKEN = 4  # along each side: the network works on cells of 4x4 luma and 2x2 of each chroma plane
 PLANE_SIDES = (4, 2, 2)
@@ -100,7 +100,7 @@ def conditions_for(step: HeldStep, spec: BackboneSpec, coding: Coding) -> Tensor
     return torch.from_numpy(np.stack([step.mask, 2 * scaling, coarseness], -1, dtype=np.float32))
 
 
-def cell_views(picture: Picture) -> list[Tensor]:
+def _cell_views(picture: Picture) -> list[Tensor]:
     """Each plane as a writable [cell rows, cell columns, side, side] view."""
     return [
         torch.from_numpy(plane).unflatten(1, (-1, side)).unflatten(0, (-1, side)).transpose(1, 2)
@@ -110,4 +110,20 @@ def cell_views(picture: Picture) -> list[Tensor]:
 
 def to_cells(picture: Picture) -> Tensor:
     """[cell rows, cell columns, CELL_VALUES] int16."""
-    return torch.cat([view.flatten(2) for view in cell_views(picture)], -1)
+    views = _cell_views(picture)
+    cells = torch.empty(*views[0].shape[:2], CELL_VALUES, dtype=torch.int16)
+    for view, values in zip(views, cells.split(PLANE_VALUES, -1), strict=True):
+        _lines(values.view(view.shape)).copy_(_lines(view))
+    return cells
+
+
+def from_cells(cells: Tensor, layout: Layout) -> Picture:
+    picture = Picture.empty(layout)
+    for view, values in zip(_cell_views(picture), cells.split(PLANE_VALUES, -1), strict=True):
+        _lines(view).copy_(_lines(values.view(view.shape)))
+    return picture
+
+
+def _lines(cells: Tensor) -> Tensor:
+    """Each line of a cell as one wide integer, which is copied several times faster than its samples are."""
+    return cells.view({2: torch.int32, 4: torch.int64}[cells.shape[-1]])[..., 0]

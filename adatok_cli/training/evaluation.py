@@ -37,7 +37,9 @@ def gains_db(
         else:
             held = held_from_latents(latents, backbone.spec, coding)
         if isinstance(network, Lit):
-            improved = Inpainter(network, backbone, coding).run(guess_run(held, canvas_for(backbone), coding))
+            improved = Inpainter(network, backbone, coding).run(
+                guess_run(held, canvas_for(backbone), backbone.spec, coding)
+            )
         else:
             improved = restore_run(held, network, backbone.spec, coding)
         before, after = (psnr_db(steps, backbone, frames, shape) for steps in (held, list(improved)))

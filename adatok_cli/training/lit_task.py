@@ -9,9 +9,9 @@ from torch import Tensor
 
 from adatok_cli.backbones.protocol import Backbone, Invertible
 from adatok_cli.coding import BackboneSpec, Coding, HeldStep
-from adatok_cli.lit.candidates import guess_run
+from adatok_cli.lit.candidates import guess_run, unit_for
 from adatok_cli.lit.canvas import Canvas, LatentCanvas, canvas_for
-from adatok_cli.lit.features import Bands, Describer, bands_for, channel_bands, describe, unit_for
+from adatok_cli.lit.features import Bands, Describer, bands_for, channel_bands, describe
 from adatok_cli.lit.model import Lit, correction
 from adatok_cli.tokens.stream import choose_coding
 from adatok_cli.training.coded import KEEP_RATES, held_from_frames, held_from_latents, random_tau, tau_keeping
@@ -24,8 +24,7 @@ from adatok_cli.training.variations import (
     varied_pixels,
 )
 
-EXAMPLE_STEPS = 12
-LAST_KEPT_STEPS, MOTION_STEPS = 14, 33  # coded, of which EXAMPLE_STEPS are learned from
+LAST_KEPT_STEPS, MOTION_STEPS = 12, 33
 CROP = (4, 7, 7)  # steps, rows, columns
 BATCH_CROPS = {"cpu": 8, "cuda": 64, "mps": 32}
 MINOR_LOSS_WEIGHT = 0.1
@@ -154,12 +153,11 @@ class LitTask:
         random: np.random.Generator,
     ) -> LitExample | None:
         unit, describer = unit_for(spec, coding), Describer(spec, coding)
-        (window,) = random_box([len(held)], [EXAMPLE_STEPS], random)
         raw = self.network.config.raw_channels
         steps = []
-        for index, guesses in zip(range(window.stop), guess_run(held, canvas, coding), strict=False):
+        for index, guesses in enumerate(guess_run(held, canvas, spec, coding)):
             context = describer.context(guesses)
-            if index >= window.start and guesses.held is not None and guesses.differences is not None:
+            if guesses.held is not None and guesses.differences is not None:
                 true = torch.from_numpy(truth[index])
                 values = guesses.held if raw else None
                 features, reach = describe(context, guesses.differences, values, bands, unit)
