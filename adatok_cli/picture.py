@@ -28,7 +28,8 @@ class Layout(NamedTuple):
 
 @cache
 def layout_for(rows: int, columns: int) -> Layout:
-    stride = columns * TOKEN_PIXELS + 4 * MARGIN
+    # An odd number of cache lines, or the lines of a block would compete for one cache set.
+    stride = (-(-(columns * TOKEN_PIXELS + 4 * MARGIN) // 32) | 1) * 32
     luma_lines, chroma_lines = rows * TOKEN_PIXELS + 2 * MARGIN, rows * TOKEN_PIXELS // 2 + 2 * MARGIN
     u_origin = (luma_lines + MARGIN) * stride + MARGIN
     origins = (MARGIN * stride + MARGIN, u_origin, u_origin + stride // 2)

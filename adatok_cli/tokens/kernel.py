@@ -1,4 +1,7 @@
-"""How adatok's numba kernels are compiled and cached."""
+"""How adatok's numba kernels are compiled and cached.
+
+This is the only code that reaches into numba's internals, and the reason that its version is capped.
+"""
 
 import hashlib
 from collections.abc import Callable
@@ -6,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event, types
+from numba.core import caching, compiler, event, types
 from numba.core.registry import CPUDispatcher
 
 Kernel = Callable[..., Any]
 
 # Kernels never allocate, so they go without reference counting, which would cost more than the small ones do.
-_OPTIONS = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def _source_digest() -> str:
@@ -24,24 +27,56 @@ def _source_digest() -> str:
 _SOURCE_DIGEST = _source_digest()
 
 
+class _QuickCache(caching.FunctionCache):
+    """Loads a kernel without first importing all that numba can compile, which would add 0.3 s to every command."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def kernel(function: Kernel) -> Kernel:
     """Compile a function that Python calls, and cache it on disk."""
     # Numba names its cache after the function and notices edits to that one file, not to the kernels it calls.
     function.__qualname__ += f"_{_SOURCE_DIGEST}"
-    return numba.njit(cache=True, **_OPTIONS)(function)
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher._cache = _QuickCache(function)
+    return dispatcher
 
 
-class _OneIntegerType(CPUDispatcher):
+class _LinkOnly(compiler.Compiler):
+    """Leaves optimising and machine code to the outermost kernel. Numba would redo both at every depth of calls."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        library = self.state.library = self.state.targetctx.codegen().create_library("inner")
+        library._optimize_final_module = lambda: None
+        library._finalize_final_module = lambda: setattr(library, "_finalized", True)
+        self.state.flags.no_compile = True
+
+
+class _InnerFunction(CPUDispatcher):
     """Takes every integer as int64. Numba would compile the function again for each constant passed to it."""
 
-    def get_call_template(self, args: tuple, kws: dict) -> Any:
+    def get_call_template(self, args: Any, kws: Any) -> Any:
         plain = (types.int64 if isinstance(arg, types.Integer) else types.unliteral(arg) for arg in args)
         return super().get_call_template(tuple(plain), kws)
 
+    def add_overload(self, result: Any) -> None:
+        key = object()  # callers find a function by its entry point, and this one has none
+        self.overloads[tuple(result.signature.args)] = result._replace(entry_point=key)
+        self.targetctx.insert_user_function(key, result.fndesc, [result.library])
 
-def inner(function: Kernel) -> Kernel:
+
+def inner(function: Kernel, *, forceinline: bool = False) -> Kernel:
     """Compile a function that only other kernels call."""
-    return _OneIntegerType(function, targetoptions={"nopython": True, "no_cpython_wrapper": True, **_OPTIONS})
+    options = {"nopython": True, "no_cpython_wrapper": True, "forceinline": forceinline, **_OPTIONS}
+    return _InnerFunction(function, targetoptions=options, pipeline_class=_LinkOnly)
+
+
+def hot(function: Kernel) -> Kernel:
+    """An inner function so small and frequent that passing its arrays would cost as much as its work."""
+    return inner(function, forceinline=True)
 
 
 def inlined(function: Kernel) -> Kernel:

@@ -15,20 +15,24 @@ class LastKept:
         self._span_steps = min(max(SPAN_VALUES // values_per_step, 1), SPAN_STEPS)
 
     def plan(self, contents: Iterable[Any]) -> Iterator[list[Plan]]:
-        remaining, first = iter(contents), 0
+        remaining, first, previous = iter(contents), 0, None
         while span := list(islice(remaining, self._span_steps)):
-            yield [Plan(slot, content) for slot, content in zip(self.order(first, len(span), ()), span, strict=True)]
-            first += len(span)
+            steps = zip(self.order(first, len(span), ()), span, [previous, *span[:-1]], strict=True)
+            yield [Plan(slot, content, repeats=content is before) for slot, content, before in steps]
+            first, previous = first + len(span), span[-1]
 
     def order(self, first: int, count: int, anchors: Sequence[int]) -> list[Slot]:
         return [Slot(index, (index - 1,), 1) if index else Slot(0, (), 0) for index in range(first, first + count)]
+
+    def prepare(self, plan: Plan) -> Plan:
+        return plan
 
     def search(self, plan: Plan, references: Sequence[Coded]) -> None:
         return None
 
     def predict(self, motion: None, references: Sequence[Coded]) -> Any:
         # The step before holds the last kept token everywhere, since its dropped tokens stayed at their reference.
-        return references[0].held
+        return references[0].held.copy()
 
     def pack(self, steps: Sequence[Coded]) -> bytes:
         return b""

@@ -63,7 +63,7 @@ class Float16Storage(_LatentStorage):
         return kept, self.restore(kept, predicted)
 
     def restore(self, kept: KeptLatents, predicted: np.ndarray | None) -> np.ndarray:
-        held = np.zeros((*kept.mask.shape, self._spec.channels), np.float32) if predicted is None else predicted.copy()
+        held = np.zeros((*kept.mask.shape, self._spec.channels), np.float32) if predicted is None else predicted
         held[kept.mask] = kept.values
         return held
 

@@ -46,6 +46,7 @@ class Loop:
             yield from _in_display_order(slots, masks)
 
     def _encode_step(self, slot: Slot, plan: Plan, references: Sequence[Coded]) -> Coded:
+        plan = self.reference.prepare(plan)
         motion = self.reference.search(plan, references) if references else None
         predicted = self.reference.predict(motion, references) if references else None
         return Coded(slot, motion, *self.storage.keep(plan, predicted))

@@ -45,7 +45,7 @@ class CodedMasks:
 
     def pack(self, slots: Sequence[Slot], masks: Sequence[np.ndarray]) -> bytes:
         coder = self.model.encoder(len(masks) * self._previous.size * 3)
-        self._code(coder, slots, masks, [np.count_nonzero(mask) for mask in masks])
+        self._code(coder, slots, masks, [int(np.count_nonzero(mask)) for mask in masks])
         return finish_encoding(coder)
 
     def unpack(self, data: bytes, slots: Sequence[Slot], counts: Sequence[int]) -> list[np.ndarray]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adatok_cli.tokens.kernel import inner, kernel
+from adatok_cli.tokens.kernel import hot, inner, kernel
 
 LOW, RANGE, POSITION, DECODING, RATE = range(5)  # of Coder.state
 WEIGHT, TALLIES = 0, 1  # columns of Coder.model; tallies count the zeros and ones of a first context, to fit priors
@@ -102,7 +102,7 @@ def _flush(coder: Coder) -> None:
     _shift_byte(coder)
 
 
-@inner
+@hot
 def _code_with(coder: Coder, probability_of_one: int, bit: int) -> int:
     state = coder.state
     low, width = state[LOW], state[RANGE]
@@ -118,7 +118,7 @@ def _code_with(coder: Coder, probability_of_one: int, bit: int) -> int:
     return bit
 
 
-@inner
+@hot
 def code_bit(coder: Coder, a: int, b: int, c: int, bit: int) -> int:
     model = coder.model
     logit = (model[a, WEIGHT] + model[b, WEIGHT] + model[c, WEIGHT]) >> 10
@@ -159,7 +159,7 @@ def code_signed(coder: Coder, a: int, b: int, c: int, bins: int, most: int, valu
     return -magnitude if magnitude and code_raw(coder, 1, int(value < 0)) else magnitude
 
 
-@inner
+@hot
 def count_bits(bits: np.ndarray, a: int, bins: int, most: int, value: int) -> float:
     """What `code_count` would spend, from the first context's typical costs `bits` [contexts, 2]."""
     cost, bucket = 0.0, 0

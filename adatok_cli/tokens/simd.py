@@ -14,7 +14,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _INDEX = ir.IntType(32)
-_intrinsic = intrinsic(prefer_literal=True)
+_intrinsic: Callable[[Callable], Callable[..., Any]] = intrinsic(prefer_literal=True)
 
 
 class Vector(types.Type):

@@ -31,21 +31,15 @@ class Plan:
     slot: Slot
     content: Any
     scales: np.ndarray | None = None  # [rows, columns] float32 factors on tau and the quantiser's step; None for 1
+    repeats: bool = False  # the source is the very one that its first reference was coded from
     hints: Any = None  # the reference's own
-
-
-class Kept(Protocol):
-    """One step's kept tokens, in the form that their storage entropy-codes."""
-
-    @property
-    def mask(self) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
 class Coded:
     slot: Slot
     motion: Any
-    kept: Kept
+    kept: Any  # the kept tokens in the form that their storage entropy-codes; it has a `mask`
     held: Any  # the content as the decoder will hold it
 
 
@@ -56,12 +50,16 @@ class Reference(Protocol):
         """Cut a run into spans, each in coding order. A span whose first slot has index 0 is a restart."""
 
     def order(self, first: int, count: int, anchors: Sequence[int]) -> list[Slot]:
-        """The coding order of `count` steps from `first`, given the last steps of up to two spans before, latest first."""
+        """The coding order of `count` steps from `first`; `anchors` come from `anchors_after`."""
+
+    def prepare(self, plan: Plan) -> Plan:
+        """Finish a plan. This is the part of planning that can run on any thread."""
 
     def search(self, plan: Plan, references: Sequence[Coded]) -> Any:
         """Choose the step's motion."""
 
-    def predict(self, motion: Any, references: Sequence[Coded]) -> Any: ...
+    def predict(self, motion: Any, references: Sequence[Coded]) -> Any:
+        """Give a new copy of the content that the references predict."""
 
     def pack(self, steps: Sequence[Coded]) -> bytes: ...
 
@@ -69,7 +67,7 @@ class Reference(Protocol):
 
 
 class Storage(Protocol):
-    """Applies the tau rule and stores what it keeps. `predicted` is None at a restart, and is never written to."""
+    """Applies the tau rule and stores what it keeps. `predicted` is None at a restart, and may be overwritten."""
 
     def keep(self, plan: Plan, predicted: Any) -> tuple[Any, Any]:
         """Give the kept tokens, and what `restore` will make of them."""

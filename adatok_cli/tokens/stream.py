@@ -49,10 +49,9 @@ def encode_run(
         yield from encode_latents(backbone.encode(frames, shape), backbone.spec, coding)
         return
     assert isinstance(backbone, Invertible)
-    pictures = (Picture.from_planes(planes, shape.bit_depth) for planes in frames)
     with _workers(coding, threads) as workers:
         parts = Parts(backbone.spec, coding, backbone.spec.grid(shape), workers, backbone.channel_scales)
-        yield from parts.encode(parts.reference(restart_at_cuts).plan(pictures))
+        yield from parts.encode(parts.reference(restart_at_cuts).plan(_pictures(frames, shape.bit_depth)))
 
 
 def encode_latents(steps: Iterable[np.ndarray], spec: BackboneSpec, coding: Coding) -> Iterator[CodedSpan]:
@@ -76,6 +75,16 @@ def read_masks(
 ) -> Iterator[np.ndarray]:
     """One run's masks [rows, columns] in display order, without decoding any token."""
     return Parts(spec, coding, spec.grid(shape), Workers(1)).loop().read_masks(spans)
+
+
+def _pictures(frames: Iterable[Planes], bit_depth: int) -> Iterator[Picture]:
+    """A frame that repeats the one before it gives the same Picture object."""
+    previous: Sequence[np.ndarray] = ()
+    for planes in frames:
+        if not (previous and all(map(np.array_equal, planes[::-1], previous[::-1]))):
+            # The copy is for callers that fill one buffer with frame after frame.
+            picture, previous = Picture.from_planes(planes, bit_depth), [plane.copy() for plane in planes]
+        yield picture
 
 
 def _workers(coding: Coding, threads: int) -> Workers:

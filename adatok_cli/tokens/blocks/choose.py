@@ -18,13 +18,21 @@ from adatok_cli.tokens.blocks.kept import (
 )
 from adatok_cli.tokens.blocks.quantise import quantise
 from adatok_cli.tokens.blocks.rebuild import rebuild_block, rebuild_token, uses_sine
-from adatok_cli.tokens.blocks.spatial import FIRST_DIRECTION, LINE, MODES, SMOOTH, predict_from_edge, read_edge
+from adatok_cli.tokens.blocks.spatial import FIRST_DIRECTION, FLAT, LINE, MODES, SMOOTH, predict_from_edge, read_edge
 from adatok_cli.tokens.blocks.transform import forward
 from adatok_cli.tokens.kernel import inlined, inner, kernel
 from adatok_cli.tokens.simd import absolute, load, pair_products, scratch, store, total, widen, zeros
 
 ALWAYS_KEPT = 6.0  # a token this many times tau from its reference is kept whatever it costs
 SCALE_SHIFT = 8  # channel scales are in 256ths
+# Fitted on the training clips:
+MASK_BITS = 4  # what keeping a token adds in the mask and its area's step
+WORTH_KEEPING_BITS = 20  # an error worth less cannot pay for any block, and lies far short of ALWAYS_KEPT
+WORTH_SPATIAL_BITS = 40
+FAILED_SHARE = 0.7  # of a token's variance, left unexplained by its reference
+MODE_ERROR_STEPS = 0.5  # turns a mode's absolute error into squared error
+# A block is tried in four parts only if whole it has more levels than this: from the reference, then from neighbours.
+SPLIT_16_PAST, SPLIT_8_PAST = (0, 2), (5, 3)
 
 # The token being coded. It is a record so that kernels pass it as a single pointer.
 TOKEN = np.dtype(
@@ -37,7 +45,6 @@ TOKEN = np.dtype(
         ("levels", np.int16, (3, 256)),
         ("counts", np.int64, 3),
         ("modes", np.int64, 3),
-        ("tune", np.float64, 32),
     ],
     align=True,
 )
@@ -82,20 +89,29 @@ def _coefficients(
 
 
 @inner
-def token_distance(token: Token, scales: np.ndarray) -> tuple[float, float]:
-    """The rule's mean absolute difference between the token's latents and its reference's, and the cost of dropping it."""
-    block, weighted, cost = scratch(np.int32, 256), 0, 0.0
+def _cost_if_dropped(token: Token) -> float:
+    cost = 0.0
+    for plane in range(3):
+        squares = zeros(32, 4)
+        for at in range(0, 128 if plane else 256, LINE if plane else 8):
+            error = load(token.source, plane * 256 + at, 8) - load(token.reference, plane * 256 + at, 8) + 4 >> 3
+            squares = squares + pair_products(error, error)
+        cost += 64 * total(squares) * token.bits_per_error[plane]
+    return cost
+
+
+@inner
+def token_distance(token: Token, scales: np.ndarray) -> float:
+    """The rule's mean absolute difference between the token's latents and its reference's."""
+    block, weighted = scratch(np.int32, 256), 0
     for plane in range(3):
         side, first = (8, 192 + 64 * plane) if plane else (16, 0)
-        cost += (
-            _coefficients(token.source[plane], token.reference[plane], 0, 0, side, 0, block)
-            * token.bits_per_error[plane]
-        )
+        _coefficients(token.source[plane], token.reference[plane], 0, 0, side, 0, block)
         sums = zeros(32, 8)
         for at in range(0, side * side, 8):
             sums = sums + ((absolute(load(block, at, 8)) + 2 >> 2) * load(scales, first + at, 8) >> 2)
         weighted += total(sums) << 4
-    return weighted / (384 * SAMPLE_MIDDLE << SCALE_SHIFT), cost
+    return weighted / (384 * SAMPLE_MIDDLE << SCALE_SHIFT)
 
 
 @inner
@@ -116,14 +132,14 @@ def _choose_mode(token: Token, canvas: Canvas, edge: np.ndarray, x: int, y: int,
     predicted, block = scratch(np.int16, 256), scratch(np.int32, 256)
     likely, bits_per_size = (
         syntax.likely_modes(canvas.cells, x, y),
-        token.tune[3] * token.bits_per_error[0] * token.steps[0] / 16,
+        MODE_ERROR_STEPS * token.bits_per_error[0] * token.steps[0] / 16,
     )
     tried, best, least, centre = 1, SMOOTH, 1e30, SMOOTH
     for attempt in range(17):
         if attempt in (13, 15):
             centre = best
         if attempt < 4:
-            mode = (likely[0], likely[1], SMOOTH, SMOOTH + 1)[attempt]
+            mode = (likely[0], likely[1], SMOOTH, FLAT)[attempt]
         elif attempt < 13:
             mode = FIRST_DIRECTION + 4 * (attempt - 4)
         else:
@@ -136,7 +152,7 @@ def _choose_mode(token: Token, canvas: Canvas, edge: np.ndarray, x: int, y: int,
             continue
         tried |= 1 << mode
         predict_from_edge(edge, side, mode, predicted)
-        _coefficients(token.source[0], predicted, (y & 15) * LINE + (x & 15), 0, side, 1, block)
+        _coefficients(token.source[0], predicted, (y & 15) * LINE + (x & 15), 0, side, uses_sine(0, mode), block)
         sizes = zeros(32, 8)
         for at in range(0, side * side, 8):
             sizes = sizes + absolute(load(block, at, 8))
@@ -164,7 +180,7 @@ def _try_block(token: Token, canvas: Canvas, plane: int, x: int, y: int, side: i
         token.bits_per_error[plane],
         syntax.block_shape(plane, side, mode),
     )
-    change, token.counts[size] = quantise(block, side, shape, step, weight, canvas.bits, token.levels[size], token.tune)
+    change, token.counts[size] = quantise(block, side, shape, step, weight, canvas.bits, token.levels[size])
     token.modes[size] = mode
     return cost + change + squared * weight
 
@@ -184,7 +200,7 @@ def _take_block(token: Token, canvas: Canvas, plane: int, x: int, y: int, side: 
 def _choose_quadrant(token: Token, canvas: Canvas, x: int, y: int, spatial: int) -> float:
     split = syntax.SPLIT + 2 * spatial
     whole = _try_block(token, canvas, 0, x, y, 8, spatial) + canvas.bits[split, 0]
-    if token.counts[1] > token.tune[5 + spatial]:
+    if token.counts[1] > SPLIT_8_PAST[spatial]:
         parts = float(canvas.bits[split, 1])
         for part in range(4):
             parts += _try_block(token, canvas, 0, x + 4 * (part & 1), y + 4 * (part >> 1), 4, spatial)
@@ -199,7 +215,7 @@ def _choose_quadrant(token: Token, canvas: Canvas, x: int, y: int, spatial: int)
 def _choose_blocks(token: Token, canvas: Canvas, row: int, column: int, spatial: int) -> float:
     split, x, y = syntax.SPLIT + 2 * spatial + 1, 16 * column, 16 * row
     whole = _try_block(token, canvas, 0, x, y, 16, spatial) + canvas.bits[split, 0]
-    parts = float(canvas.bits[split, 1]) if token.counts[2] > token.tune[7 + spatial] else whole
+    parts = float(canvas.bits[split, 1]) if token.counts[2] > SPLIT_16_PAST[spatial] else whole
     for part in range(4):
         if parts < whole:
             parts += _choose_quadrant(token, canvas, x + 8 * (part & 1), y + 8 * (part >> 1), spatial)
@@ -242,14 +258,14 @@ def _reference_failed(token: Token) -> bool:
             squares + pair_products(source, source),
             errors + pair_products(error, error),
         )
-    return total(errors) > token.tune[9] * (total(squares) - total(sums) ** 2 / 256)
+    return total(errors) > FAILED_SHARE * (total(squares) - total(sums) ** 2 / 256)
 
 
 @inner
 def _choose_token(token: Token, canvas: Canvas, row: int, column: int, level: int, limit: float) -> int:
     """Code a token from its reference or from its neighbours, if either costs under `limit`. Gives whether one did."""
     cost = _choose_blocks(token, canvas, row, column, 0) + canvas.bits[syntax.SPATIAL + level, 0]
-    if min(cost, limit) > token.tune[10] and _reference_failed(token):
+    if min(cost, limit) > WORTH_SPATIAL_BITS and _reference_failed(token):
         if _choose_blocks(token, canvas, row, column, 1) + canvas.bits[syntax.SPATIAL + level, 1] < min(cost, limit):
             return 1
         _copy_token(canvas.samples, canvas.layout, row, column, token.reference, 1)
@@ -292,8 +308,9 @@ def choose_tokens(
                 _choose_blocks(token, canvas, row, column, 1)
                 continue
             _copy_token(canvas.samples, layout, row, column, token.reference, 0)
-            distance, if_dropped = token_distance(token, channel_scales)
-            limit = 1e30 if distance >= ALWAYS_KEPT * taus[row, column] else if_dropped - token.tune[4]
+            if_dropped = _cost_if_dropped(token)
+            distance = token_distance(token, channel_scales) if if_dropped > WORTH_KEEPING_BITS else 0.0
+            limit = 1e30 if distance >= ALWAYS_KEPT * taus[row, column] else if_dropped - MASK_BITS
             kept.mask[row, column] = distance >= taus[row, column] and _choose_token(
                 token, canvas, row, column, level, limit
             )

@@ -17,6 +17,7 @@ from adatok_cli.tokens.kernel import inner
 from adatok_cli.tokens.range_coder import count_bits
 from adatok_cli.tokens.simd import absolute, largest, load, maximum, scratch, zeros
 
+SMALLEST_LAST_STEPS = 0.6  # a smaller coefficient is never worth extending a block for
 RANKS = np.zeros_like(SCANS)  # [size, index in the block]: its order in the scan, plus 1
 for _size, _scan in enumerate(SCANS):
     RANKS[_size, _scan[: 16 << 2 * _size]] = np.arange(16 << 2 * _size) + 1
@@ -43,7 +44,6 @@ def quantise(
     bits_per_error: float,
     bits: np.ndarray,
     levels: np.ndarray,
-    tune: np.ndarray,
 ) -> tuple[float, int]:
     """Choose `levels`, in scan order, for a block of coefficients.
 
@@ -51,7 +51,7 @@ def quantise(
     """
     count_context = syntax.COUNT + shape * COUNT_BINS
     least, count = float(bits[count_context, 0]), 0
-    reach = _reach(block, side, int(step * tune[1]))
+    reach = _reach(block, side, int(step * SMALLEST_LAST_STEPS))
     if reach == 0:
         return least, 0
     magnitudes, costs, costs_if_last = scratch(np.int16, 324), scratch(np.float64, 256), scratch(np.float64, 256)
@@ -66,7 +66,7 @@ def quantise(
         if size > 0.5:
             nearest = min(int(size + 0.5), MAX_LEVEL)
             for level in range(max(nearest - 1, 1), nearest + 1):
-                removed = weight * level * (2 * size - level) - 1 - tune[2]  # the sign takes one bit
+                removed = weight * level * (2 * size - level) - 1  # the sign takes one bit
                 trial = count_bits(bits, context, LEVEL_BINS, MAX_LEVEL, level) - removed
                 if trial < cost or (order == reach - 1 and best == 0):
                     best, cost, gain = level, trial, removed

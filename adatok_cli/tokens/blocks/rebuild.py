@@ -13,7 +13,7 @@ from adatok_cli.tokens.blocks.kept import (
     levels_index,
     sample_index,
 )
-from adatok_cli.tokens.blocks.spatial import LINE, predict_from_edge, read_edge
+from adatok_cli.tokens.blocks.spatial import FLAT, LINE, predict_from_edge, read_edge
 from adatok_cli.tokens.blocks.transform import SCANS, inverse
 from adatok_cli.tokens.kernel import inner, kernel
 from adatok_cli.tokens.simd import load, maximum, minimum, scratch, store, widen
@@ -21,7 +21,8 @@ from adatok_cli.tokens.simd import load, maximum, minimum, scratch, store, widen
 
 @inner
 def uses_sine(plane: int, mode: int) -> int:
-    return int(plane == 0 and mode != FROM_REFERENCE)
+    """The flat mode keeps the DCT, so that a plain change of brightness is one coefficient."""
+    return int(plane == 0 and mode != FROM_REFERENCE and mode != FLAT)
 
 
 @inner

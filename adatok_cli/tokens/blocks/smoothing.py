@@ -19,7 +19,7 @@ THRESHOLD = 28  # in 64ths of the step
 def smooth(picture: Picture, kept: KeptBlocks, steps: np.ndarray, source: Picture | None = None) -> None:
     """Filter in place. Given the source, first set `kept.smoothing` to the strengths that come closest to it."""
     picture.extend()
-    noise = np.zeros_like(picture.samples)
+    noise = np.empty_like(picture.samples)
     for plane in range(3):
         if source or kept.smoothing[plane]:
             measure_noise(
@@ -57,10 +57,14 @@ def _add_small_coefficients(samples: np.ndarray, at: int, stride: int, threshold
 def measure_noise(
     samples: np.ndarray, layout: Layout, plane: int, mask: np.ndarray, thresholds: np.ndarray, noise: np.ndarray
 ) -> None:
-    """Add to `noise` the mean over the shifts of what lies under each area's threshold, wherever tokens are kept."""
+    """Set `noise`, wherever tokens are kept, to the mean over the shifts of what lies under each area's threshold."""
     shift = 3 if plane else 4
     height, width = layout.rows << shift, layout.columns << shift
     for band in range(0, height + 8, 8):
+        for x in range(0, width if band < height else 0, 8):
+            if mask[band >> shift, x >> shift]:
+                for y in range(band, band + 8):
+                    store(noise, sample_index(layout, plane, x, y), zeros(16, 8))
         for left, up in SHIFTS:
             y = band - up
             top, bottom = max(y, 0) >> shift, min(y + 7, height - 1) >> shift

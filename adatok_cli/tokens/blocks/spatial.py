@@ -8,7 +8,7 @@ from adatok_cli.tokens.kernel import inner
 from adatok_cli.tokens.simd import load, scratch, store, widen
 
 SMOOTH, FLAT, FIRST_DIRECTION, MODES = 1, 2, 3, 36
-# 32nds of a sample moved along the edge for each line away from it: from below left, round by the corner, to above right.
+# 32nds of a sample moved along an edge for each line away from it, from pointing away from the corner to towards it.
 SLOPES = np.array([32, 26, 21, 17, 13, 9, 5, 2, 0, -2, -5, -9, -13, -17, -21, -26, -32], np.int64)
 CORNER = 32  # in an edge, which runs up the left side, through the corner and along the top
 LINE = 16  # samples per line of a prediction

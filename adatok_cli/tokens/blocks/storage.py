@@ -20,48 +20,46 @@ from adatok_cli.tokens.blocks.smoothing import smooth
 from adatok_cli.tokens.range_coder import finish_encoding
 from adatok_cli.tokens.steps import Coded, Plan, Slot
 
-TUNE = np.zeros(32)
-TUNE[:11] = 0.11, 0.6, 0.0, 0.5, 2.5, 2, 1, -1, 0, 0.7, 40
-SMOOTHING = 1
-HYSTERESIS = 0.5
+ERROR_PER_BIT = 0.1  # the squared error, in squared steps, that one bit must remove to be worth spending
+MAX_TAU = 1e6  # far past any difference that pictures can have; it keeps the arithmetic finite
 
 
 class BlockStorage:
     def __init__(self, layout: Layout, tau: float, step_per_tau: float, channel_scales: np.ndarray | None) -> None:
         """Only the encoder needs the backbone's `channel_scales`."""
-        self._layout, self._tau, self._channel_scales = layout, min(tau, 1e6), channel_scales
+        self._layout, self._tau, self._channel_scales = layout, min(tau, MAX_TAU), channel_scales
         self._steps = step_table(tau * step_per_tau)
         self.model = priors.prior_model("blocks")
 
     def keep(self, plan: Plan, predicted: Picture | None) -> tuple[KeptBlocks, Picture]:
         assert self._channel_scales is not None
         grid = self._layout.rows, self._layout.columns
+        if predicted and plan.repeats:  # all that differs is the quantiser's own error, which is no change
+            return KeptBlocks.empty(np.zeros(grid, bool)), predicted.extend()
         scales = np.ones(grid) if plan.scales is None else plan.scales.astype(np.float64)
         kept = KeptBlocks.empty(np.ones(grid, bool))
         kept.fineness[:] = _fineness(scales)
-        held = self._canvas(predicted)
+        held = predicted or Picture.empty(self._layout)
         canvas = Canvas(kept.cells, kept.levels, held.samples, self._layout, priors.typical_bits("blocks"))
         steps = np.maximum(self._steps[0, 0] * scales, self._steps[-1, 0]) / (1 << STEP_SHIFT)
         channel_scales = np.rint(self._channel_scales * (1 << SCALE_SHIFT)).astype(np.int32)
-        tokens = np.empty(1, TOKEN)
-        tokens["tune"] = TUNE
         choose_tokens(
-            tokens,
+            np.empty(1, TOKEN),
             kept,
             canvas,
             plan.content.samples,
             self._steps,
             self._tau * scales,
-            1 / (TUNE[0] * steps**2),
+            1 / (ERROR_PER_BIT * steps**2),
             channel_scales,
             plan.slot.level,
         )
-        if kept.mask.any() and SMOOTHING:
+        if kept.mask.any():
             smooth(held, kept, self._steps, plan.content)
         return kept, held.extend()
 
     def restore(self, kept: KeptBlocks, predicted: Picture | None) -> Picture:
-        held = self._canvas(predicted)
+        held = predicted or Picture.empty(self._layout)
         if kept.mask.any():
             rebuild_picture(kept, self._steps, held.samples, self._layout)
             smooth(held, kept, self._steps)
@@ -93,18 +91,16 @@ class BlockStorage:
             picture=step.held,
         )
 
-    def _canvas(self, predicted: Picture | None) -> Picture:
-        return predicted.copy() if predicted else Picture.empty(self._layout)
-
 
 def _fineness(scales: np.ndarray) -> np.ndarray:
     """Each area's step from its tokens' scales."""
     side = 1 << AREA_SHIFT
     rows, columns = (np.arange(0, length, side) for length in scales.shape)
 
-    def area_sums(values):
+    def area_sums(values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(np.add.reduceat(values, rows, 0), columns, 1)
 
     wanted = 2 * np.log2(area_sums(scales**-2) / area_sums(np.ones_like(scales)))
     usual = np.rint(np.median(wanted))
-    return np.clip(usual + HYSTERESIS * 2 * np.rint((wanted - usual) / (HYSTERESIS * 2)), 0, FINENESSES - 1)
+    # Each change costs bits, so areas depart from the usual value only by twos.
+    return np.clip(usual + 2 * np.rint((wanted - usual) / 2), 0, FINENESSES - 1)

@@ -19,9 +19,9 @@ def _sine_basis(side: int) -> np.ndarray:
 
 def _bases() -> np.ndarray:
     bases = np.zeros((2, len(SIDES), 2, 256), np.int32)
-    for sine, make in enumerate((dct_basis, _sine_basis)):
-        for size, side in enumerate(SIDES):
-            basis = np.rint(make(side) * (1 << BASIS_SHIFT))
+    for size, side in enumerate(SIDES):
+        for sine, exact in enumerate((dct_basis(side), _sine_basis(side))):
+            basis = np.rint(exact * (1 << BASIS_SHIFT))
             bases[sine, size, :, : side * side] = basis.ravel(), basis.T.ravel()
     return bases
 

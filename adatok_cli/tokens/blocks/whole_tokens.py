@@ -1,4 +1,4 @@
-"""Between a picture and its tokens' DCT coefficients. The transform is in integers, so every CPU gives the same bits."""
+"""Between a picture and its tokens' DCT coefficients. The transform is in integers, so every CPU agrees."""
 
 import numpy as np
 

@@ -6,7 +6,7 @@ from adatok_cli.picture import Layout, Picture
 from adatok_cli.tokens.kernel import kernel
 from adatok_cli.tokens.motion.coarse import Pyramid, coarse_search, pyramid
 from adatok_cli.tokens.motion.error import add_slopes, best_shift, quadrant_errors
-from adatok_cli.tokens.motion.interpolate import fetch
+from adatok_cli.tokens.motion.interpolate import ROUGH_LUMA, fetch
 from adatok_cli.tokens.motion.predict import predict
 from adatok_cli.tokens.motion.vectors import STILL, moved
 from adatok_cli.tokens.simd import scratch
@@ -40,7 +40,7 @@ def refine_vectors(target: np.ndarray, source: np.ndarray, layout: Layout, vecto
                     right, down = best_shift(sums)
                     trial = moved(best, round(right), round(down))
                 if trial != best:
-                    fetch(source, layout, 0, row, column, trial, block)
+                    fetch(source, layout, ROUGH_LUMA, row, column, trial, block)
                     quadrant_errors(target, at, layout.stride, block, block, KNEE, errors)
                     error = errors[0] + errors[1] + errors[2] + errors[3]
                     if error < least:

@@ -8,8 +8,9 @@ from adatok_cli.tokens.motion.interpolate import LINE, fetch
 from adatok_cli.tokens.motion.vectors import side_vector
 from adatok_cli.tokens.simd import load, scratch, store, widen, zeros
 
+# Wider overlaps measure worse, since the search judges each block unblended.
 # A neighbouring cell's share, in 64ths, at each sample inwards from the shared edge: luma, then chroma.
-OVERLAPS = ((28, 21, 15, 10, 6, 3, 1, 0), (25, 12, 4, 1))
+OVERLAPS = ((16, 5, 1, 0, 0, 0, 0, 0), (10, 1, 0, 0))
 
 
 def _windows() -> np.ndarray:
@@ -95,7 +96,7 @@ def predict_picture(motions: np.ndarray, references: References, layout: Layout,
                     if count > 1:
                         _accumulate(block, cells[index], min(plane, 1), sums)
                 if count > 1:
-                    for at in range(0, 256, LINE):
+                    for at in range(0, 128 if plane else 256, LINE):
                         store(block, at, load(sums, at, LINE) >> 12)
                 if plane:
                     _place(block, out, layout.origins[plane] + (row * layout.stride + column) * 8, layout.stride, 8)

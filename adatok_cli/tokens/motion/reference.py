@@ -3,16 +3,19 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from itertools import takewhile
+from typing import NamedTuple
 
 import numpy as np
 
 from adatok_cli.picture import Layout, Picture
 from adatok_cli.tokens import priors
 from adatok_cli.tokens.motion import syntax
+from adatok_cli.tokens.motion.denoise import denoise
 from adatok_cli.tokens.motion.field import Field, new_field
 from adatok_cli.tokens.motion.groups import Group, halving_order, split_into_groups
-from adatok_cli.tokens.motion.lookahead import Outlook, look, step_scales
+from adatok_cli.tokens.motion.lookahead import Outlook, Window, look, step_scales
 from adatok_cli.tokens.motion.predict import predict
 from adatok_cli.tokens.motion.search import search_field
 from adatok_cli.tokens.motion.trials import SEARCH
@@ -20,12 +23,15 @@ from adatok_cli.tokens.range_coder import finish_encoding
 from adatok_cli.tokens.steps import Coded, Plan, Slot, anchors_after
 from adatok_cli.tokens.workers import Workers
 
-LOOKAHEAD_GROUPS = 3
+LOOKAHEAD_GROUPS = 2
+DENOISED_LEVELS = 3  # restarts, the last step of each group, and its middle
+DENOISE_REACH_STEPS = 4
 LEVELS_PER_UNIT = 128  # 8-bit levels in one unit of the latents' range of -1 to 1
-TUNE = np.zeros(32)
-TUNE[[0, 1, 4, 5, 6]] = 0.4, 2.8, 2, 1.2, 0
-TUNE[8:12] = 60, 40, 30, 30
-TUNE[12:15] = 40, 40, 50
+
+
+class Hints(NamedTuple):
+    seeds: np.ndarray | None  # [rows, columns]: a rough motion for each token
+    neighbours: list[tuple[Picture, np.ndarray]]  # to denoise the step with, each with its vectors towards the step
 
 
 class Motion:
@@ -48,14 +54,18 @@ class Motion:
     def order(self, first: int, count: int, anchors: Sequence[int]) -> list[Slot]:
         return halving_order(first, count, anchors)
 
+    def prepare(self, plan: Plan) -> Plan:
+        neighbours = plan.hints.neighbours
+        return replace(plan, content=denoise(plan.content, neighbours, self._step_levels)) if neighbours else plan
+
     def search(self, plan: Plan, references: Sequence[Coded]) -> Field:
         assert plan.scales is not None
         field = new_field(self._layout, plan.slot, [reference.motion for reference in references])
         pictures = (references[0].held.samples, references[1].held.samples, plan.content.samples)
         steps = plan.scales * np.float32(self._step_levels)
-        searches = np.empty(1, SEARCH)
-        searches["tune"] = TUNE
-        search_field(searches, pictures, self._layout, field, plan.hints, steps, priors.typical_bits("motion"))
+        search_field(
+            np.empty(1, SEARCH), pictures, self._layout, field, plan.hints.seeds, steps, priors.typical_bits("motion")
+        )
         return field
 
     def predict(self, motion: Field, references: Sequence[Coded]) -> Picture:
@@ -89,7 +99,26 @@ class Motion:
         steps = [
             (slot, future.result()) for each, looks in same_run for slot, future in zip(each.slots, looks, strict=True)
         ]
-        return [
-            Plan(slot, group.sources[slot.index].picture, scales, outlook and outlook.seeds)
-            for (slot, outlook), scales in zip(steps, step_scales(steps, self._layout, len(group.slots)), strict=False)
-        ]
+        pictures = {index: source.picture for each, _ in same_run for index, source in each.sources.items()}
+        plans = []
+        for (slot, outlook), scales in zip(steps, step_scales(steps, self._layout, len(group.slots)), strict=False):
+            picture = pictures[slot.index]
+            repeats = bool(slot.references) and picture is pictures[slot.references[0]]
+            hints = Hints(outlook and outlook.seeds, _neighbours(slot, steps, pictures))
+            plans.append(Plan(slot, picture, scales, repeats, hints))
+        return plans
+
+
+def _neighbours(slot: Slot, steps: Window, pictures: dict[int, Picture]) -> list[tuple[Picture, np.ndarray]]:
+    """The nearby steps that will be predicted from this one: the look-ahead has already found their vectors to it."""
+    if slot.level >= DENOISED_LEVELS:
+        return []
+    return [
+        (pictures[heir.index], outlook.vectors(heir.references.index(slot.index)))
+        for heir, outlook in steps
+        if outlook
+        and heir.level > 1
+        and slot.index in heir.references
+        and pictures[heir.index] is not pictures[slot.index]
+        if abs(heir.index - slot.index) <= DENOISE_REACH_STEPS
+    ]

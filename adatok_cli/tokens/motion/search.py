@@ -27,6 +27,13 @@ from adatok_cli.tokens.range_coder import count_bits
 from adatok_cli.tokens.simd import scratch
 
 UNLIMITED = 1e30
+DESCENT_STEPS = 2
+# Fitted on the training clips. The tuples go by depth.
+KNEE_STEPS = 0.6  # an error of more than this share of the quantiser's step is expected to be coded
+ERROR_WEIGHT = 2.1  # half the bits that a coefficient costs for each further step of error
+WORTH_SEARCHING_BITS = (60, 40, 30, 40)  # a block that already costs less keeps its best candidate
+WORTH_SPLITTING_BITS = (40, 40, 50)
+SPLIT_PENALTY_BITS = (1, 1, 3)
 
 
 @inner
@@ -91,26 +98,16 @@ def _shifted(motion: int, sides: int, right: float, down: float) -> int:
 @inner
 def _descend(search: Search, pictures: Pictures, layout: Layout, motion: int, cost: float, sides: int) -> int:
     """Follow the error's slope while the cost falls, moving one side (1 or 2) or both (3)."""
-    for _ in range(int(search.tune[4])):
+    for _ in range(DESCENT_STEPS):
         right, down = downhill(search, pictures, layout, motion)
-        # Noise and detail steepen the slopes, so the solution falls short.
-        right, down = right * search.tune[5], down * search.tune[5]
         start = motion
-        for trial in (
-            (
-                _shifted(start, 1, 2 * right, 2 * down),
-                _shifted(start, 2, 2 * right, 2 * down),
-                _shifted(start, 3, right, down),
-            )
-            if sides == 3
-            else (_shifted(start, sides, right, down), _shifted(start, sides, 2 * right, 2 * down), start)
-        ):
-            if trial != start and (
-                sides == 3 or search.tune[6] or motion != start or trial == _shifted(start, sides, right, down)
-            ):
-                trial_cost = _try(search, pictures, layout, trial, cost)
-                if trial_cost < cost:
-                    motion, cost = trial, trial_cost
+        # With two sides, moving one of them twice as far shifts their mean alike, and takes fewer bits.
+        for moving in range(1 if sides == 3 else sides, sides + 1):
+            reach = 1 if moving == sides else 2
+            trial = _shifted(start, moving, reach * right, reach * down)
+            trial_cost = _try(search, pictures, layout, trial, cost) if trial != start else cost
+            if trial_cost < cost:
+                motion, cost = trial, trial_cost
         if motion == start:
             break
     return motion
@@ -160,7 +157,7 @@ def _search_block(
             search.cost, search.motion, search.choice = cost, motion, index * KINDS + SAME
     if parent and parent != search.motion:
         _try(search, pictures, layout, parent, search.cost)
-    if search.cost > search.tune[8 + search.depth]:
+    if search.cost > WORTH_SEARCHING_BITS[search.depth]:
         seed = seeds[min(y + side // 2 >> 1, layout.rows - 1), min(x + side // 2 >> 1, layout.columns - 1)]
         _search_vectors(search, pictures, layout, field.distances, seed)
 
@@ -172,9 +169,9 @@ def _start_root(search: Search, steps: np.ndarray, top: int, left: int) -> None:
     for row in range(ROOT_TOKENS):
         for column in range(ROOT_TOKENS):
             step = HADAMARD_GAIN * steps[min(top + row, steps.shape[0] - 1), min(left + column, steps.shape[1] - 1)]
-            knee = min(max(round(search.tune[0] * step), 1), MAX_KNEE)
+            knee = min(max(round(KNEE_STEPS * step), 1), MAX_KNEE)
             search.knees[row, column] = knee
-            search.bits_per_error[row, column] = search.tune[1] / (knee * max(step, 1.0))
+            search.bits_per_error[row, column] = ERROR_WEIGHT / (knee * max(step, 1.0))
 
 
 @kernel
@@ -208,9 +205,9 @@ def search_field(
                     search.y, search.x, search.side, search.depth = y, x, ROOT_CELLS >> depth, depth
                     _search_block(search, pictures, layout, field, seeds, motions[depth - 1] if depth else 0)
                     cost = search.cost
-                    if depth < DEPTHS - 1 and cost > search.tune[12 + depth]:
+                    if depth < DEPTHS - 1 and cost > WORTH_SPLITTING_BITS[depth]:
                         whole[depth], motions[depth], choices[depth] = cost, search.motion, search.choice
-                        parts[depth] = bits[syntax.SPLIT + field.level * DEPTHS + depth, 1] + search.tune[16 + depth]
+                        parts[depth] = bits[syntax.SPLIT + field.level * DEPTHS + depth, 1] + SPLIT_PENALTY_BITS[depth]
                         depth += 1
                         continue
                     set_block(field, field.motions, y, x, depth, search.choice, search.motion)
@@ -218,6 +215,8 @@ def search_field(
                 while depth:
                     parts[depth - 1] += cost
                     cells = (ROOT_CELLS >> depth - 1) ** 2
+                    if parts[depth - 1] >= whole[depth - 1]:
+                        order += -order % cells
                     if order % cells:
                         break
                     depth -= 1

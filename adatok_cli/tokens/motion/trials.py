@@ -7,8 +7,8 @@ import numpy as np
 from adatok_cli.picture import Layout
 from adatok_cli.tokens.kernel import inner
 from adatok_cli.tokens.motion.error import add_slopes, best_shift, quadrant_errors
-from adatok_cli.tokens.motion.field import CANDIDATES, ROOT_CELLS
-from adatok_cli.tokens.motion.interpolate import fetch
+from adatok_cli.tokens.motion.field import CANDIDATES, DEPTHS, KINDS, ROOT_CELLS
+from adatok_cli.tokens.motion.interpolate import ROUGH_LUMA, fetch
 from adatok_cli.tokens.motion.vectors import side_vector
 from adatok_cli.tokens.simd import scratch
 
@@ -33,14 +33,13 @@ SEARCH = np.dtype(
         ("starts", np.int64, (CANDIDATES, 2, 2)),  # candidate, side, axis
         ("distances", np.int64, 2),
         # Bits:
-        ("choice_bits", np.float64, (4, CANDIDATES, 5)),
+        ("choice_bits", np.float64, (DEPTHS, CANDIDATES, KINDS)),
         ("offset_bits", np.float64, OFFSET_COSTS),
         # The best trial so far:
         ("cost", np.float64),
         ("motion", np.int64),
         ("choice", np.int64),
         ("depth", np.int64),
-        ("tune", np.float64, 32),
     ],
     align=True,
 )
@@ -62,7 +61,7 @@ def _block(search: Search, pictures: Pictures, layout: Layout, row: int, column:
     key = (row & ROOT_TOKENS - 1, column & ROOT_TOKENS - 1, side, _slot(packed) & BLOCK_SLOTS - 1)
     if search.block_vectors[key] != packed:
         search.block_vectors[key] = packed
-        fetch(pictures[side], layout, 0, row, column, packed, search.blocks[key])
+        fetch(pictures[side], layout, ROUGH_LUMA, row, column, packed, search.blocks[key])
     return key
 
 

@@ -9,6 +9,7 @@ from adatok_cli.tokens.kernel import inner
 VECTOR_LIMIT = 8191
 _BITS = 15
 _BIAS = 1 << (_BITS - 1)
+VECTOR_BITS = 2 * _BITS
 STILL = _BIAS << _BITS | _BIAS
 
 
@@ -44,12 +45,12 @@ def scaled(packed: int, wanted: int, had: int) -> int:
 
 @inner
 def motion_of(first: int, second: int) -> int:
-    return first | second << 2 * _BITS
+    return first | second << VECTOR_BITS
 
 
 @inner
 def side_vector(motion: int, side: int) -> int:
-    return motion >> 2 * _BITS * side & (1 << 2 * _BITS) - 1
+    return motion >> VECTOR_BITS * side & (1 << VECTOR_BITS) - 1
 
 
 @inner
