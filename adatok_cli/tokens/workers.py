@@ -28,14 +28,16 @@ class Workers:
             except Exception as error:
                 future.set_exception(error)
 
-        def start(_: Future | None = None) -> None:
-            if waiting := next((need for need in needs if not need.done()), None):
-                waiting.add_done_callback(start)
-            elif self._pool:
-                with suppress(RuntimeError):  # the pool was shut down, so nobody wants the result
-                    self._pool.submit(run)
-            else:
-                run()
-
-        start()
+        self._start(needs, run)
         return future
+
+    def _start(self, needs: Sequence[Future], run: Callable[[], None]) -> None:
+        if waiting := next((need for need in needs if not need.done()), None):
+            # A future never lets go of its callbacks, so one that kept the job would keep every picture of the run.
+            job = [(needs, run)]
+            waiting.add_done_callback(lambda _: self._start(*job.pop()))
+        elif self._pool:
+            with suppress(RuntimeError):  # the pool was shut down, so nobody wants the result
+                self._pool.submit(run)
+        else:
+            run()
