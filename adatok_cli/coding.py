@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 ReferenceName = Literal["motion", "last-kept"]
 
-MAX_SPAN_STEPS = 33
+MAX_SPAN_STEPS = 32
 
 
 def check_tau(tau: float) -> None:
