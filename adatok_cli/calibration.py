@@ -14,7 +14,7 @@ import numpy as np
 from adatok_cli.backbones import load_backbone
 from adatok_cli.container.header import Goal
 from adatok_cli.encoder import EncodeSettings
-from adatok_cli.errors import AdatokError, UsageError
+from adatok_cli.errors import UsageError, blaming
 from adatok_cli.fingerprint import source_size
 from adatok_cli.replay import LatentStore
 from adatok_cli.sampling import Estimate, SampledClip
@@ -207,15 +207,10 @@ class _Search:
         return float(f"{self._default_tau * 2**octaves:.4g}")
 
     def _each(self, items: Sequence[Item], work: Callable[[Item], Result]) -> list[Result]:
-        """Among several clips, the caller cannot know which one failed."""
         results = []
         for source, item in zip(self._sources, items, strict=True):
-            try:
+            with blaming(source if len(items) > 1 else None):
                 results.append(work(item))
-            except AdatokError as error:
-                if len(items) == 1:
-                    raise
-                raise type(error)(f"{source}: {error}") from error
         return results
 
 

@@ -1,6 +1,5 @@
 """What the stages know of each other: the coding settings, a backbone's facts, and coded and decoded steps."""
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -13,13 +12,16 @@ if TYPE_CHECKING:
     from adatok_cli.picture import Picture
 
 ReferenceName = Literal["motion", "last-kept"]
+Fill = Literal["lit", "copy"]  # what becomes of dropped tokens
 
 MAX_SPAN_STEPS = 32
+MAX_SPAN_VALUES = 1 << 24  # bounds memory where steps are held as latents; a single step may be larger
+MAX_TAU = 1_000_000  # far past any difference between tokens; it keeps the arithmetic finite
 
 
 def check_tau(tau: float) -> None:
-    if not (math.isfinite(tau) and tau >= 0):
-        raise UsageError(f"tau must be a number of 0 or more, not {tau}")
+    if not 0 <= tau <= MAX_TAU:
+        raise UsageError(f"tau must be a number from 0 to {MAX_TAU:,}, not {tau}")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """How close an .adatok file or an ordinary video is to its source, frame by frame."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -10,7 +10,7 @@ from adatok_cli.container.framing import OPENING
 from adatok_cli.container.header import Options
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.decoder import DecodeSettings, decode_frames
-from adatok_cli.errors import VideoError
+from adatok_cli.errors import VideoError, blaming
 from adatok_cli.fingerprint import source_size
 from adatok_cli.media import Frame, PixelFormat, VideoInfo
 from adatok_cli.pipeline import Progress, thread_count
@@ -105,7 +105,7 @@ def _is_adatok(file: Path) -> bool:
 
 
 def _open_source(source: Path, options: Options, threads: int) -> VideoReader:
-    with _naming(source):
+    with blaming(f"its source {source}"):
         return VideoReader(
             source,
             pixel_format="yuv420",
@@ -120,16 +120,8 @@ def _open_source(source: Path, options: Options, threads: int) -> VideoReader:
 
 
 def _source_frames(source: Path, reader: VideoReader) -> Iterator[Frame]:
-    with _naming(source):
+    with blaming(f"its source {source}"):
         yield from reader.frames()
-
-
-@contextmanager
-def _naming(source: Path) -> Iterator[None]:
-    try:
-        yield
-    except VideoError as error:
-        raise VideoError(f"its source {source}: {error}") from error
 
 
 def _pairs(source: Iterator[Frame], candidate: Iterator[Frame]) -> Iterator[tuple[Frame, Frame]]:

@@ -5,22 +5,22 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO
 
 import numpy as np
 
 from adatok_cli.backbones import backbone_for
 from adatok_cli.backbones.protocol import Backbone
-from adatok_cli.coding import HeldStep
+from adatok_cli.coding import Fill, HeldStep
 from adatok_cli.container.header import Header, check_time_range
-from adatok_cli.container.reader import ContainerReader, FileSource
+from adatok_cli.container.reader import ContainerReader, TokenFile
 from adatok_cli.container.segment import TimedSpan
 from adatok_cli.errors import DamagedFileError, UsageError
 from adatok_cli.excerpt import Excerpt
 from adatok_cli.media import Frame, Planes
 from adatok_cli.output import atomic_output
 from adatok_cli.pipeline import Progress, prefetch, thread_count
-from adatok_cli.steps import range_end, runs_of, spans_from
+from adatok_cli.runs import range_end, runs_of, spans_from
 from adatok_cli.tint import tint_dropped
 from adatok_cli.video.writer import VideoWriter, check_output
 
@@ -31,7 +31,7 @@ LostSpan = tuple[float, float | None]  # seconds; None where nothing tells how l
 
 @dataclass(frozen=True)
 class DecodeSettings:
-    fill: Literal["lit", "copy"] = "lit"
+    fill: Fill = "lit"
     lit: str | None = None  # small, paper or a file
     fast: bool = False  # no network of ours
     show_mask: bool = False
@@ -61,7 +61,7 @@ class DecodeResult:
 
 
 def decode_file(
-    source: FileSource,
+    source: TokenFile,
     target: Path | BinaryIO,
     settings: DecodeSettings,
     *,
@@ -154,7 +154,7 @@ class FrameDecoder:
             fill=settings.fill,
             lit=settings.lit,
             device=settings.device,
-            threads=self._threads,
+            threads=self._threads if self._ahead else 1,  # no thread may wait on a pipe, or Ctrl-C would too
         )
 
     def _pictures(self, steps: Iterator[HeldStep]) -> Iterator[Planes]:

@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from adatok_cli.backbones import load_backbone
 from adatok_cli.backbones.protocol import Backbone
-from adatok_cli.coding import CodedSpan, Coding
+from adatok_cli.coding import CodedSpan, Coding, check_tau
 from adatok_cli.container.header import Goal, Header, Options
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.segment import TimedSpan
@@ -57,7 +57,7 @@ class EncodeSettings:
         # Each of these refuses what is wrong whatever the input.
         self.options()
         thread_count(self.threads)
-        Coding(self.tau or 0, "last-kept", "float16")
+        check_tau(self.tau or 0)
 
     def options(self) -> Options:
         return Options(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Options)})
@@ -102,17 +102,12 @@ def encode_file(
 
 
 def encode_frames(
-    items: Iterable[Frame | Packet],
-    info: VideoInfo,
-    sink: BinaryIO,
-    settings: EncodeSettings,
-    *,
-    progress: Progress | None = None,
+    items: Iterable[Frame | Packet], info: VideoInfo, sink: BinaryIO, settings: EncodeSettings
 ) -> Summary:
     """Encode frames that are already in the backbone's pixel format."""
     backbone = load_backbone(settings.backbone, settings.device)
     header = make_header(info, settings, backbone)
-    return encode_stream(items, header, backbone, sink, threads=thread_count(settings.threads), progress=progress)
+    return encode_stream(items, header, backbone, sink, threads=thread_count(settings.threads))
 
 
 def is_current(source: Path, target: Path, settings: EncodeSettings) -> bool:
@@ -129,12 +124,15 @@ def is_current(source: Path, target: Path, settings: EncodeSettings) -> bool:
     return bool(digest) and found == replace(wanted, source_bytes=size, source_hash=digest)
 
 
-def open_video(source: Path | BinaryIO, settings: EncodeSettings, backbone: Backbone) -> VideoReader:
+def open_video(
+    source: Path | BinaryIO, settings: EncodeSettings, backbone: Backbone, *, rough_start: bool = False
+) -> VideoReader:
     return VideoReader(
         source,
         pixel_format=backbone.spec.pixel_format,
         audio=settings.audio,
         start_seconds=settings.start_seconds,
+        rough_start=rough_start,
         duration_seconds=settings.duration_seconds,
         size=settings.size,
         fps=settings.fps,

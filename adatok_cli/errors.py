@@ -1,5 +1,8 @@
 """The errors that adatok raises. Each message is one line that gives the cause and the remedy."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class AdatokError(Exception):
     """A failure that the user can act on, as opposed to a bug."""
@@ -23,3 +26,14 @@ class DamagedFileError(FormatError):
 
 class WeightsError(AdatokError):
     """Weights are missing, unreadable, or not the ones that a file was made with."""
+
+
+@contextmanager
+def blaming(name: object | None) -> Iterator[None]:
+    """Put a file's name in front of errors, where the caller could not tell which of several failed."""
+    try:
+        yield
+    except AdatokError as error:
+        if name is not None:
+            error.args = (f"{name}: {error}",)
+        raise

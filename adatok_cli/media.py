@@ -6,6 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+MAX_FRAME_PIXELS = 8192 * 8192
+
 PixelFormat = Literal["yuv420", "rgb"]
 FieldOrder = Literal["progressive", "top-first", "bottom-first"]
 

@@ -9,6 +9,7 @@ import numpy as np
 from adatok_cli.media import FrameShape, Planes
 
 TOKEN_PIXELS = 16
+BLOCK_SIDES = (TOKEN_PIXELS, TOKEN_PIXELS // 2, TOKEN_PIXELS // 2)  # of a token in Y, U and V
 # One depth for every source, so that tau means the same at any bit depth and rounding does not build up in the loop.
 SAMPLE_BITS = 14
 SAMPLE_MAX = (1 << SAMPLE_BITS) - 1

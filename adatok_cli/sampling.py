@@ -19,7 +19,8 @@ from adatok_cli.errors import VideoError
 from adatok_cli.pipeline import prefetch, thread_count
 from adatok_cli.quality import Psnr
 from adatok_cli.replay import LatentStore, Replay
-from adatok_cli.steps import spans_from
+from adatok_cli.runs import spans_from
+from adatok_cli.video.reader import VideoReader
 
 _WINDOW_FRAMES = 65  # a restart and four whole groups
 _SEARCHED_SHARE = 0.005
@@ -148,10 +149,14 @@ class SampledClip:
             sampled_frames=summary.frames,
         )
 
+    def _open(self, settings: EncodeSettings) -> VideoReader:
+        is_window = settings.start_seconds != self._settings.start_seconds
+        return open_video(self._source, settings, self._backbone, rough_start=is_window)
+
     def _encode(self, settings: EncodeSettings, replay: Replay | None, file: BinaryIO) -> Summary:
         threads, backbone = thread_count(settings.threads), self._backbone
         with ExitStack() as stack:
-            reader = stack.enter_context(open_video(self._source, settings, backbone))
+            reader = stack.enter_context(self._open(settings))
             header = make_header(reader.info, settings, backbone)
             if replay and header.coding.storage != "blocks":  # which is coded from pixels
                 replay.next_run, backbone = 0, cast(Backbone, replay)
@@ -161,7 +166,7 @@ class SampledClip:
     def _psnr_db(self, settings: EncodeSettings, file: BinaryIO) -> float:
         """Of what a plain `decode` gives, networks included."""
         decoding = DecodeSettings(device=settings.device, threads=settings.threads)
-        with ContainerReader(file) as coded, open_video(self._source, settings, self._backbone) as source:
+        with ContainerReader(file) as coded, self._open(settings) as source:
             psnr = Psnr(source.info.shape.bit_depth, self._backbone.spec.pixel_format)
             with FrameDecoder(coded, decoding, self._backbone).frames(spans_from(coded, 0)) as decoded:
                 for original, (_, frame) in zip(source.frames(), decoded, strict=True):

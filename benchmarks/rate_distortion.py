@@ -26,8 +26,8 @@ from adatok_cli.comparison import compare
 from adatok_cli.decoder import DecodeSettings
 from adatok_cli.encoder import EncodeSettings, encode_file
 from adatok_cli.errors import AdatokError
-from adatok_cli.pictures.figure import saved_figure
 from adatok_cli.pipeline import thread_count
+from adatok_cli.plots.figure import saved_figure
 from adatok_cli.text import printable
 from adatok_cli.video.reader import VideoReader
 from adatok_cli.video.writer import VideoWriter

@@ -21,10 +21,10 @@ from adatok_cli.api.files import (
     naming,
     open_file,
     past_the_end,
-    without_weights,
 )
 from adatok_cli.api.tokens import Tokens, held_runs
-from adatok_cli.backbones import load_backbone
+from adatok_cli.backbones import load_backbone, without_weights
+from adatok_cli.coding import Fill
 from adatok_cli.container.summary import summarize
 from adatok_cli.decoder import DecodeResult, DecodeSettings, decode_file, decode_frames
 from adatok_cli.device import check_device
@@ -45,7 +45,7 @@ class Codec:
     reference: Literal["motion", "last-kept"] | None = None
     exact: bool = False
     restart_seconds: float | None = None  # math.inf for never
-    fill: Literal["lit", "copy"] = "lit"
+    fill: Fill = "lit"
     lit: str | None = None  # small, paper, or a file from `adatok train`
     fast: bool = False
     device: str = "auto"
@@ -120,7 +120,7 @@ class Codec:
 
     def _inpaint(self, clip: Tokens) -> Tensor:
         header = clip.context.header
-        backbone = without_weights(header)
+        backbone = without_weights(header.backbone, header.coding)
         refill = partial(
             Inpainting("copy" if self.fast else self.fill, self.lit, self.device, self.threads).run, header
         )

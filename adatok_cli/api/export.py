@@ -5,16 +5,18 @@ import math
 import os
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO
 
 import numpy as np
 
-from adatok_cli.api.files import FilePath, Inpainting, Source, latents_of, open_file, past_the_end, without_weights
+from adatok_cli.api.files import FilePath, Inpainting, Source, latents_of, open_file, past_the_end
+from adatok_cli.backbones import without_weights
+from adatok_cli.coding import Fill
 from adatok_cli.container.header import Header
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.output import atomic_output
 from adatok_cli.pipeline import thread_count
-from adatok_cli.steps import held_steps, step_masks
+from adatok_cli.runs import held_steps, step_masks
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -35,7 +37,7 @@ def export_tokens(
     dense: bool = False,
     start: int = 0,
     frames: int | None = None,
-    fill: Literal["lit", "copy"] = "lit",
+    fill: Fill = "lit",
     lit: str | None = None,
     device: str = "auto",
     threads: int | None = None,
@@ -49,7 +51,7 @@ def export_tokens(
         atomic_output(Path(target), force=force, inputs=inputs) as temporary,
         temporary.open("wb") as file,
     ):
-        header, backbone = reader.header, without_weights(reader.header)
+        header, backbone = reader.header, without_weights(reader.header.backbone, reader.header.coding)
         shapes = _shapes(reader, start, frames, dense=dense)
         writer = _TensorWriter(file, shapes, _metadata(header))
         refine = partial(inpainting.run, header)

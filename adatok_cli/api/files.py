@@ -2,19 +2,19 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO, Literal, cast
+from typing import BinaryIO
 
 import numpy as np
 
-from adatok_cli.backbones import backbone_for
+from adatok_cli.backbones import without_weights
 from adatok_cli.backbones.protocol import Backbone, Invertible
-from adatok_cli.coding import BackboneSpec, HeldStep
+from adatok_cli.coding import Fill, HeldStep
 from adatok_cli.container.header import Header
 from adatok_cli.container.reader import ContainerReader
-from adatok_cli.errors import AdatokError, DamagedFileError, UsageError
+from adatok_cli.errors import UsageError, blaming
 from adatok_cli.pipeline import thread_count
 from adatok_cli.text import printable
 
@@ -26,7 +26,7 @@ Source = FilePath | bytes | BinaryIO
 class Inpainting:
     """How dropped tokens are refilled."""
 
-    fill: Literal["lit", "copy"] = "lit"
+    fill: Fill = "lit"
     lit: str | None = None
     device: str = "auto"
     threads: int | None = None
@@ -41,26 +41,12 @@ class Inpainting:
             return steps
         from adatok_cli.lit.refill import inpaint_run  # imports torch
 
-        backbone, threads = without_weights(header), thread_count(self.threads)
+        backbone, threads = without_weights(header.backbone, header.coding), thread_count(self.threads)
         if header.coding.storage == "blocks":
             steps = (_as_picture(step, backbone) for step in steps)
         return inpaint_run(
             steps, backbone, header.coding, fill="lit", lit=self.lit, device=self.device, threads=threads
         )
-
-
-@dataclass(frozen=True)
-class _SpecOnly:
-    spec: BackboneSpec
-
-
-def without_weights(header: Header) -> Backbone:
-    """All of a file's backbone that reading and inpainting use: its spec, and its exact transform if it has one."""
-    if header.backbone.name == "lite":
-        return backbone_for(header.backbone, None)
-    if header.coding.storage == "blocks":
-        raise DamagedFileError("holds blocks of pixels, which its backbone does not make; encode the source again")
-    return cast(Backbone, _SpecOnly(header.backbone))
 
 
 def latents_of(step: HeldStep, backbone: Backbone) -> np.ndarray:
@@ -90,12 +76,6 @@ def past_the_end(reader: ContainerReader, start: int) -> UsageError:
     return UsageError(f"has {reader.index.frames} frames, so there is no frame {start}; give an earlier start")
 
 
-@contextmanager
-def naming(source: Source) -> Iterator[None]:
-    """Put a file's name in front of errors, as the command line does: a loader reads thousands."""
-    try:
-        yield
-    except AdatokError as error:
-        if isinstance(source, str | os.PathLike):
-            error.args = (f"{printable(os.fspath(source))}: {error}",)
-        raise
+def naming(source: Source) -> AbstractContextManager[None]:
+    """Name a file in errors, as the command line does: a loader reads thousands."""
+    return blaming(printable(os.fspath(source)) if isinstance(source, str | os.PathLike) else None)

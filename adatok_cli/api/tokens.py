@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adatok_cli.api.files import Source, latents_of, naming, open_file, past_the_end, without_weights
+from adatok_cli.api.files import Source, latents_of, naming, open_file, past_the_end
+from adatok_cli.backbones import without_weights
 from adatok_cli.coding import BackboneSpec, HeldStep
 from adatok_cli.container.header import Header
 from adatok_cli.container.index import Entry
 from adatok_cli.errors import UsageError
-from adatok_cli.steps import held_steps
+from adatok_cli.runs import held_steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +70,7 @@ def read_tokens(source: Source, start: int = 0, frames: int | None = None) -> To
     masks, kept, references, taus, first_frames, restarts = [], [], [], [], [], [0]
     with naming(source), open_file(source) as reader:
         assert reader.index
-        header, backbone = reader.header, without_weights(reader.header)
+        header, backbone = reader.header, without_weights(reader.header.backbone, reader.header.coding)
         restart_frames = set(reader.index.entries[:, Entry._fields.index("first_frame")].tolist())
         for index, placed in enumerate(held_steps(reader, start, frames)):
             step, latents = placed.value, latents_of(placed.value, backbone)

@@ -1,8 +1,11 @@
 """Frozen autoencoders behind one protocol."""
 
+from dataclasses import dataclass
+from typing import cast
+
 from adatok_cli.backbones.lite import Lite
 from adatok_cli.backbones.protocol import Backbone
-from adatok_cli.coding import BackboneSpec
+from adatok_cli.coding import BackboneSpec, Coding
 from adatok_cli.device import resolve_device
 from adatok_cli.errors import DamagedFileError, WeightsError
 
@@ -38,6 +41,20 @@ def backbone_for(spec: BackboneSpec, override: str | None, device: str = "auto")
     if _token_shape(backbone.spec) != _token_shape(spec):
         raise DamagedFileError("the header describes tokens that its backbone does not make; encode the source again")
     return backbone
+
+
+@dataclass(frozen=True)
+class _SpecOnly:
+    spec: BackboneSpec
+
+
+def without_weights(spec: BackboneSpec, coding: Coding) -> Backbone:
+    """All of a file's backbone that reading and inpainting use: its spec, and its exact transform if it has one."""
+    if spec.name == "lite":
+        return backbone_for(spec, None)
+    if coding.storage == "blocks":
+        raise DamagedFileError("holds blocks of pixels, which its backbone does not make; encode the source again")
+    return cast(Backbone, _SpecOnly(spec))
 
 
 def _token_shape(spec: BackboneSpec) -> tuple[int, int, int, str]:

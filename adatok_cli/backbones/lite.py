@@ -1,21 +1,16 @@
-"""The built-in backbone: a token is the DCT of 16x16 pixels of one YUV 4:2:0 frame."""
+"""The built-in backbone: a token is the DCT of 16x16 pixels of one YUV 4:2:0 frame.
+
+Its channels are Y, U and V in turn, each by vertical, then horizontal frequency.
+"""
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from adatok_cli.coding import BackboneSpec
-from adatok_cli.dct import dct_basis
 from adatok_cli.media import FrameShape, Planes
-from adatok_cli.picture import SAMPLE_MIDDLE, TOKEN_PIXELS, Picture, layout_for
-
-if TYPE_CHECKING:
-    import torch
-
-BLOCK_SIDES = (TOKEN_PIXELS, TOKEN_PIXELS // 2, TOKEN_PIXELS // 2)  # Y, U, V
-PLANE_CHANNELS = (slice(0, 256), slice(256, 320), slice(320, 384))  # each by vertical, then horizontal frequency
+from adatok_cli.picture import BLOCK_SIDES, SAMPLE_MIDDLE, TOKEN_PIXELS, Picture, layout_for
 
 
 def _channel_scales() -> np.ndarray:
@@ -25,6 +20,7 @@ def _channel_scales() -> np.ndarray:
 
 
 class Lite:
+    restorer = "lite-restorer"
     channel_scales = _channel_scales()
     spec = BackboneSpec(
         name="lite",
@@ -32,7 +28,7 @@ class Lite:
         frame_stride=1,
         pixel_stride=TOKEN_PIXELS,
         pixel_format="yuv420",
-        default_tau=0.04,
+        default_tau=0.035,
         step_per_tau=5.0,
         # The transform has no trained values, so its definition is what a file must pin.
         weights_hash=hashlib.sha256(b"orthonormal DCT-II of 16, 8 and 8, scaled by 1/(1+u+v)^2").hexdigest()[:16],
@@ -43,17 +39,6 @@ class Lite:
 
     def decode(self, steps: Iterable[np.ndarray], shape: FrameShape) -> Iterator[Planes]:
         return (self.to_picture(latents).to_planes(shape) for latents in steps)
-
-    def render(self, latents: "torch.Tensor") -> "torch.Tensor":
-        """[..., 384] latents to [..., 384] samples in -1 to 1: each token's Y, U and V blocks, row by row."""
-        import torch
-
-        coefficients = latents / latents.new_tensor(self.channel_scales)
-        blocks = []
-        for side, channels in zip(BLOCK_SIDES, PLANE_CHANNELS, strict=True):
-            basis = latents.new_tensor(dct_basis(side))
-            blocks.append((basis.T @ coefficients[..., channels].unflatten(-1, (side, side)) @ basis).flatten(-2))
-        return torch.cat(blocks, -1)
 
     def to_latents(self, picture: Picture) -> np.ndarray:
         from adatok_cli.tokens.blocks.whole_tokens import analyse

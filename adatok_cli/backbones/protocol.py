@@ -25,6 +25,11 @@ class Backbone(Protocol):
     def decode(self, steps: Iterable[np.ndarray], shape: FrameShape) -> Iterator[Planes]:
         """Yield `spec.frames_for(steps)` frames; the caller drops those that only pad the last step."""
 
+
+@runtime_checkable
+class Renderable(Protocol):
+    """A backbone whose decoder gradients pass through."""
+
     def render(self, latents: "torch.Tensor") -> "torch.Tensor":
         """Decode a small crop differentiably, for the pixel loss: [B, T, rows, columns, C] to [B, ...] in -1 to 1."""
 

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from adatok_cli.container import TOKEN_SUFFIX
 from adatok_cli.errors import AdatokError, UsageError
 from adatok_cli.text import counted
 
 PIPE = "-"
-TOKEN_SUFFIX = ".adatok"
 # Only for picking files out of folders. A file that is named is judged by its content.
 VIDEO_SUFFIXES = frozenset(
     f".{name}"

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from adatok_cli.batch.inputs import PIPE, TOKEN_SUFFIX, VIDEO_SUFFIXES
+from adatok_cli.batch.inputs import PIPE, VIDEO_SUFFIXES
+from adatok_cli.container import TOKEN_SUFFIX
 from adatok_cli.errors import AdatokError, UsageError
 
 

@@ -95,8 +95,8 @@ def _search(
 ) -> Outcome:
     from adatok_cli import calibration
     from adatok_cli.batch.goals import describe_miss
-    from adatok_cli.pictures.figure import check_plot_target
-    from adatok_cli.pictures.sweep import plot_sweep
+    from adatok_cli.plots.figure import check_plot_target
+    from adatok_cli.plots.sweep import plot_sweep
 
     if plot:
         check_plot_target(plot, force=force, inputs=sources)

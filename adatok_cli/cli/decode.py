@@ -6,11 +6,12 @@ from typing import Annotated
 
 from typer import Option
 
-from adatok_cli.batch.inputs import PIPE, TOKEN_SUFFIX
+from adatok_cli.batch.inputs import PIPE
 from adatok_cli.batch.outcome import Outcome
 from adatok_cli.batch.plan import decoded_name
 from adatok_cli.cli import options
 from adatok_cli.cli.batches import Batch, gather_inputs
+from adatok_cli.container import TOKEN_SUFFIX
 from adatok_cli.errors import UsageError
 from adatok_cli.text import counted, format_bytes
 

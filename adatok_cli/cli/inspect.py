@@ -9,12 +9,13 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from adatok_cli.batch.inputs import PIPE, TOKEN_SUFFIX
+from adatok_cli.batch.inputs import PIPE
 from adatok_cli.batch.outcome import Outcome, attempt
 from adatok_cli.cli import options
 from adatok_cli.cli.batches import gather_inputs
 from adatok_cli.cli.console import emit, emit_table, say
 from adatok_cli.cli.report import Report, share_of_source
+from adatok_cli.container import TOKEN_SUFFIX
 from adatok_cli.errors import UsageError
 from adatok_cli.text import counted, format_bitrate, format_bytes, format_seconds, printable
 
@@ -73,7 +74,7 @@ def _inspect_file(name: str, verify: bool, plot: Path | None, force: bool) -> Ou
 
     summary = summarize(sys.stdin.buffer if name == PIPE else Path(name), verify=verify)
     if plot:
-        from adatok_cli.pictures.timeline import plot_timeline
+        from adatok_cli.plots.timeline import plot_timeline
 
         plot_timeline(Path(name), summary, plot, force=force)
     facts = {**summary_facts(summary), "verified": verify, "keep_rate_per_step": summary.keep_rate_per_step.tolist()}

@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from adatok_cli.batch.inputs import TOKEN_SUFFIX
 from adatok_cli.batch.outcome import Outcome
 from adatok_cli.cli.console import complain, emit_json
+from adatok_cli.container import TOKEN_SUFFIX
 
 
 @dataclass

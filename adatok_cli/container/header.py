@@ -7,13 +7,12 @@ from typing import Literal
 
 from adatok_cli.coding import MAX_SPAN_STEPS, BackboneSpec, Coding
 from adatok_cli.errors import FormatError, UsageError
-from adatok_cli.media import VideoInfo
+from adatok_cli.media import MAX_FRAME_PIXELS, VideoInfo
 
 FORMAT_VERSION = 1
 
 MAX_HEADER_BYTES = 16 << 20
 MAX_SIDE_PIXELS = 16384
-MAX_FRAME_PIXELS = 8192 * 8192
 MAX_CHANNELS = 4096
 MAX_STRIDE = 64
 MAX_STEP_VALUES = 1 << 27  # latent values in one step

@@ -16,7 +16,7 @@ from adatok_cli.container.order import Order
 from adatok_cli.container.segment import Segment, SegmentLayout
 from adatok_cli.errors import DamagedFileError, UsageError
 
-FileSource = Path | bytes | BinaryIO
+TokenFile = Path | bytes | BinaryIO
 Record = TypeVar("Record")
 
 
@@ -31,7 +31,7 @@ class LocatedDamageError(DamagedFileError):
 class ContainerReader:
     """An open .adatok file. Damage raises DamagedFileError, or with `salvage` is passed over and noted in `damage`."""
 
-    def __init__(self, source: FileSource, *, salvage: bool = False) -> None:
+    def __init__(self, source: TokenFile, *, salvage: bool = False) -> None:
         self.salvage = salvage
         self.damage: list[str] = []
         self.index: Index | None = None  # a pipe's is known once it has been read to the end

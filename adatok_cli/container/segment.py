@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
-from adatok_cli.coding import MAX_SPAN_STEPS, CodedSpan
+from adatok_cli.coding import MAX_SPAN_STEPS, MAX_SPAN_VALUES, CodedSpan
 from adatok_cli.container import records
 from adatok_cli.container.header import Header
 from adatok_cli.container.numbers import Cursor, blob, repeats, rice, unsigned
@@ -96,6 +96,9 @@ class SegmentLayout:
         first_step, frames = (cursor.unsigned(), cursor.unsigned()) if spec.frame_stride > 1 else (first_frame, steps)
         if not (steps <= MAX_SPAN_STEPS and steps <= frames <= steps * spec.frame_stride):
             raise DamagedFileError("a segment has an impossible number of steps or frames")
+        values = steps * self._header.tokens_per_step * spec.channels
+        if self._header.coding.storage != "blocks" and steps > 1 and values > MAX_SPAN_VALUES:
+            raise DamagedFileError("a segment has too many steps for frames of its size")
         if not first_step <= first_frame < MAX_FRAMES:
             raise DamagedFileError("a segment begins at an impossible frame")
         kept_counts = cursor.rice(steps)

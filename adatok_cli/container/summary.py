@@ -7,7 +7,7 @@ import numpy as np
 
 from adatok_cli.container.header import Header
 from adatok_cli.container.index import PARTS, Index
-from adatok_cli.container.reader import ContainerReader, FileSource
+from adatok_cli.container.reader import ContainerReader, TokenFile
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Summary:
         return 8 * self.bytes / self.duration_seconds
 
 
-def summarize(source: FileSource, *, verify: bool = False) -> Summary:
+def summarize(source: TokenFile, *, verify: bool = False) -> Summary:
     """A long file is summarised from its index alone, unless `verify` asks to check every segment."""
     with ContainerReader(source) as reader:
         if verify or not (reader.index and reader.index.timeline):

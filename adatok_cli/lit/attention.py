@@ -24,7 +24,7 @@ def attend_in_space(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         return tiles.transpose(1, 2)
 
     queries, keys, values = (each.reshape(batch * steps, rows * columns, width) for each in (queries, keys, values))
-    mixed = functional.scaled_dot_product_attention(
+    mixed = _attend(
         gather(_rotate(queries, turns), query_index),
         gather(_rotate(keys, turns), key_index),
         gather(values, key_index),
@@ -44,13 +44,20 @@ def attend_in_time(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     def by_position(tokens: Tensor) -> Tensor:
         return tokens.movedim(1, 3).reshape(-1, tokens.shape[1], width // HEAD_WIDTH, HEAD_WIDTH).transpose(1, 2)
 
-    mixed = functional.scaled_dot_product_attention(
+    mixed = _attend(
         by_position(_rotate(queries, turns[-steps:])),
         by_position(_rotate(keys, turns)),
         by_position(values),
-        (lag >= 0) & (lag <= HISTORY_STEPS),
+        torch.where((lag >= 0) & (lag <= HISTORY_STEPS), 0.0, MASKED).to(queries.dtype),
     )
     return mixed.transpose(1, 2).reshape(batch, rows, columns, steps, width).movedim(3, 1)
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+    """Fused attention, but for bfloat16 on a CPU, where plain products of windows this small take a third the time."""
+    if queries.is_cpu and queries.dtype == torch.bfloat16:
+        return torch.add(mask, queries @ keys.mT, alpha=HEAD_WIDTH**-0.5).softmax(-1) @ values
+    return functional.scaled_dot_product_attention(queries, keys, values, mask)
 
 
 def _turns(positions: Tensor) -> Tensor:

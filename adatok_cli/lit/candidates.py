@@ -21,6 +21,8 @@ from adatok_cli.tokens.motion.coarse import pyramid
 CANDIDATES = {"last-kept": 5, "motion": 1}
 UNIT_PER_STEP = 0.2
 SOFT_LIMIT_UNITS = 1.5
+# Under motion, steps that keep less than this are all but predicted from each other, so they hold nothing new.
+LEAST_NEARBY_KEEP_RATE = 0.05
 LOOK_AHEAD_STEPS = 6
 # The future is carried backwards once for this many steps, counted from the restart.
 SWEEP_STEPS = 6
@@ -30,7 +32,7 @@ SWEEP_STEPS = 6
 class Guesses:
     step: HeldStep
     nearby: Sequence[HeldStep]  # the step before (this one at a restart), this one, then up to LOOK_AHEAD_STEPS more
-    # Both None where every candidate would equal the held token.
+    # Both None where the candidates have nothing to offer.
     held: Tensor | None = None  # [rows, columns, channels]
     differences: Tensor | None = None  # each candidate less the held token, [candidates, rows, columns, channels]
 
@@ -62,8 +64,7 @@ def _from_neighbours(nearby: Sequence[HeldStep], backbone: Invertible, unit: flo
     step, picture = nearby[1], nearby[1].picture
     assert picture is not None
     sides = [other for other in nearby[::2] if other is not step]
-    # A step coded more coarsely than its neighbours was predicted from them, so they hold nothing new.
-    if all(other.taus.mean() < step.taus.mean() for other in sides):
+    if np.mean([each.mask.mean() for each in nearby]) < LEAST_NEARBY_KEEP_RATE:
         return Guesses(step, nearby)
     others = [other.picture for other in sides if other.picture is not None]
     if all(all(map(np.array_equal, other.planes, picture.planes)) for other in others):

@@ -1,12 +1,12 @@
 """Running a network on whichever device there is: precision, batches and copies."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager, nullcontext
 from itertools import islice
 from typing import TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from adatok_cli.errors import AdatokError
 
@@ -17,13 +17,20 @@ GPU_BATCH_TOKENS = 1 << 17  # 16 frames of 1080p with lite
 MAX_BATCH_STEPS = 16
 
 
-def fast_precision(device: torch.device) -> AbstractContextManager[object]:
-    """float16 on a GPU, bfloat16 on a CPU that has instructions for it, else float32."""
-    if device.type in ("cuda", "mps"):
-        return torch.autocast(device.type, torch.float16)
+def fast_dtype(device: torch.device, *, training: bool) -> torch.dtype:
+    """bfloat16 on a CPU that has instructions for it, and float16 on a GPU, but not for training: it underflows."""
     if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
-        return torch.autocast("cpu", torch.bfloat16)
-    return nullcontext()
+        return torch.bfloat16
+    return torch.float16 if device.type in ("cuda", "mps") and not training else torch.float32
+
+
+@contextmanager
+def fast_precision(network: nn.Module) -> Iterator[torch.dtype]:
+    """Run a network in the fastest precision that suits its device."""
+    weights = next(network.parameters())
+    dtype = fast_dtype(weights.device, training=weights.requires_grad)
+    with nullcontext() if dtype == torch.float32 else torch.autocast(weights.device.type, dtype):
+        yield dtype
 
 
 def batch_steps(device: torch.device, tokens_per_step: int, cpu_batch_tokens: int) -> int:
@@ -46,7 +53,9 @@ def in_batches(
     while waiting := waiting + list(islice(remaining, max(0, size - len(waiting)))):
         try:
             results = run(waiting[:size])
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            if not (isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)):  # MPS only says so
+                raise
             if size == 1:
                 raise AdatokError("one frame does not fit in the GPU's memory; use --device cpu") from error
             size //= 2

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,7 @@ from adatok_cli.lit.candidates import Guesses, unit_for
 from adatok_cli.lit.features import Describer, bands_for, describe
 from adatok_cli.lit.hardware import batch_steps, fast_precision, in_batches, upload
 from adatok_cli.lit.model import Lit, Memory, correction, within_bound
+from adatok_cli.picture import SAMPLE_MAX, SAMPLE_MIDDLE
 
 CPU_BATCH_TOKENS = 1 << 15
 
@@ -44,7 +46,7 @@ class Inpainter:
                 uploaded.append((guesses.step, differences, reach))
         if not features:
             return []
-        with fast_precision(self.device):
+        with fast_precision(self.lit):
             outputs, memory = self.lit(torch.stack(features)[None], self.coding.reference, self.memory)
         changes = []
         for output, (step, differences, reach) in zip(outputs[0].float(), uploaded, strict=True):
@@ -63,9 +65,15 @@ class Inpainter:
         return [each.step if each.differences is None else self._apply(each, next(changes)) for each, _ in batch]
 
     def _apply(self, guesses: Guesses, change: Tensor) -> HeldStep:
-        assert guesses.held is not None
-        latents = change.cpu().add_(guesses.held).numpy()
-        if guesses.step.picture is None:
-            return replace(guesses.step, latents=latents)
+        step = guesses.step
+        if step.picture is None:
+            assert guesses.held is not None
+            return replace(step, latents=change.cpu().add_(guesses.held).numpy())
+        # Only the change is turned into pixels, or rounding would make still areas flicker.
         assert isinstance(self.backbone, Invertible)
-        return replace(guesses.step, picture=self.backbone.to_picture(latents))
+        picture = self.backbone.to_picture(change.cpu().numpy())
+        samples = picture.samples
+        samples += step.picture.samples
+        samples -= SAMPLE_MIDDLE
+        np.clip(samples, np.int16(0), np.int16(SAMPLE_MAX), out=samples)
+        return replace(step, picture=picture)

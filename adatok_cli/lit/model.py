@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from adatok_cli.lit.attention import HISTORY_STEPS, attend_in_space, attend_in_time
 from adatok_cli.lit.candidates import CANDIDATES
@@ -11,6 +12,8 @@ from adatok_cli.lit.features import Bands, feature_count
 
 # Width, blocks, and the width inside each block's MLP.
 SIZES = {"small": (64, 4, 128), "paper": (192, 6, 768)}
+# Tokens along the side of a square that LIT takes as one. Under motion it has less to add, so it gets less time.
+PATCH_TOKENS = {"last-kept": 1, "motion": 2}
 
 # For each block, the keys and values of the last HISTORY_STEPS steps; None for spatial blocks and at a restart.
 Memory = list[Tensor | None]
@@ -56,8 +59,10 @@ class Lit(nn.Module):
         # The references offer different candidates, so each has its own way in and out of the shared blocks.
         self.embeddings, self.heads = nn.ModuleDict(), nn.ModuleDict()
         for reference in config.references:
-            self.embeddings[reference] = nn.Linear(feature_count(reference, config.bands, config.raw_channels), width)
-            self.heads[reference] = head = nn.Linear(width, CANDIDATES[reference] * config.bands + config.raw_channels)
+            inputs = feature_count(reference, config.bands, config.raw_channels)
+            outputs = CANDIDATES[reference] * config.bands + config.raw_channels
+            self.embeddings[reference] = nn.Linear(inputs * PATCH_TOKENS[reference] ** 2, width)
+            self.heads[reference] = head = nn.Linear(width, outputs * PATCH_TOKENS[reference] ** 2)
             # An untrained LIT copies, so training starts from the baseline that it has to beat.
             nn.init.zeros_(head.weight)
             nn.init.zeros_(head.bias)
@@ -66,12 +71,23 @@ class Lit(nn.Module):
 
     def forward(self, features: Tensor, reference: str, memory: Memory | None = None) -> tuple[Tensor, Memory]:
         """[B, T, rows, columns, features] to outputs for `correction`, and the memory to pass with the next steps."""
-        tokens = self.embeddings[reference](features)
+        (rows, columns), side = features.shape[2:4], PATCH_TOKENS[reference]
+        tokens = self.embeddings[reference](_join_patches(features, side))
         remembered = []
         for block, history in zip(self.blocks, memory or [None] * len(self.blocks), strict=True):
             tokens, history = block(tokens, history)
             remembered.append(history)
-        return self.heads[reference](self.norm(tokens)), remembered
+        return _split_patches(self.heads[reference](self.norm(tokens)), side)[:, :, :rows, :columns], remembered
+
+
+def _join_patches(tokens: Tensor, side: int) -> Tensor:
+    """[B, T, rows, columns, n] to [B, T, rows / side, columns / side, side * side * n], padded with zeros."""
+    padded = functional.pad(tokens, (0, 0, 0, -tokens.shape[3] % side, 0, -tokens.shape[2] % side))
+    return padded.unflatten(3, (-1, side)).unflatten(2, (-1, side)).transpose(3, 4).flatten(4)
+
+
+def _split_patches(patches: Tensor, side: int) -> Tensor:
+    return patches.unflatten(4, (side, side, -1)).transpose(3, 4).flatten(4, 5).flatten(2, 3)
 
 
 def correction(outputs: Tensor, differences: Tensor, reach: Tensor, bands: Bands, unit: float) -> Tensor:

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from typing import Literal
 
 from adatok_cli.backbones.protocol import Backbone
-from adatok_cli.coding import Coding, HeldStep
+from adatok_cli.coding import Coding, Fill, HeldStep
 from adatok_cli.device import resolve_device
 from adatok_cli.lit.candidates import guess_run
 from adatok_cli.lit.canvas import canvas_for
@@ -14,8 +13,6 @@ from adatok_cli.lit.inpaint import Inpainter
 from adatok_cli.lit.restore import restore_run
 from adatok_cli.lit.restorer import Restorable
 from adatok_cli.pipeline import prefetch
-
-Fill = Literal["lit", "copy"]
 
 
 def inpaint_run(

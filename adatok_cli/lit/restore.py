@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from adatok_cli.coding import BackboneSpec, Coding, HeldStep
-from adatok_cli.lit.hardware import batch_steps, fast_precision, in_batches, upload
+from adatok_cli.lit.hardware import batch_steps, in_batches, upload
 from adatok_cli.lit.restorer import (
     CELL_VALUES,
     CELLS_PER_TOKEN,
@@ -46,9 +46,7 @@ def restore_run(
         restored = torch.empty_like(cells)
         for seen, wanted in _strips(stale, strip_rows):
             samples = cells[_in_cells(seen)].float()
-            details = restorer.analyse((samples - SAMPLE_MIDDLE).div_(unit))
-            with fast_precision(device):
-                change = restorer.correct(details, conditions[:, seen[0], seen[1]])
+            change = restorer((samples - SAMPLE_MIDDLE).div_(unit), conditions[:, seen[0], seen[1]])
             samples.add_(change, alpha=unit).round_().clamp_(0, SAMPLE_MAX)
             restored[_in_cells(wanted)] = samples[_in_cells(wanted, within=seen)]
         return list(zip(batch, restored.cpu(), strict=True))

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from adatok_cli.coding import BackboneSpec, Coding, HeldStep
 from adatok_cli.dct import dct_basis
+from adatok_cli.lit.hardware import fast_precision
 from adatok_cli.picture import SAMPLE_MIDDLE, Layout, Picture
 
 CELLS_PER_TOKEN = 4  # along each side: the network works on cells of 4x4 luma and 2x2 of each chroma plane
@@ -17,8 +18,9 @@ PLANE_SIDES = (4, 2, 2)
 PLANE_VALUES = [side * side for side in PLANE_SIDES]
 CELL_VALUES = sum(PLANE_VALUES)
 CONDITIONS = 3
-PLANE_FREQUENCIES = (44, 10, 10)
-WIDTH = 24
+PLANE_FREQUENCIES = (56, 12, 12)
+WIDTH = 48
+CONTEXT_LAYERS = 2  # each sees one cell further; with the filter banks they must stay within one token
 BANK_PACE = 0.2  # the filters start near their best, so they learn more slowly than the gates
 INPUT_GAIN, OUTPUT_GAIN = 4.0, 0.12  # errors are about a tenth of the step
 
@@ -44,34 +46,40 @@ class Restorer(nn.Module):
         self.synthesis = nn.Parameter(torch.zeros_like(self.bank))
         self.condition = nn.Linear(CONDITIONS, CELLS_PER_TOKEN**2 * WIDTH)  # differs for each cell of a token
         self.gather = nn.Conv2d(len(self.bank), WIDTH, 1)
-        self.context = nn.Conv2d(WIDTH, WIDTH, 3, padding=1)
+        self.contexts = nn.ModuleList(nn.Conv2d(WIDTH, WIDTH, 3, padding=1) for _ in range(CONTEXT_LAYERS))
         self.gate = nn.Conv2d(WIDTH, len(self.bank), 1)
         self.own_gate = nn.Parameter(torch.zeros(len(self.bank)))
         with torch.no_grad():
             for parameter in self.condition.parameters():
-                parameter *= 0.3
+                parameter.mul_(0.3)
             for parameter in self.gate.parameters():
                 parameter.zero_()
 
     def forward(self, cells: Tensor, conditions: Tensor) -> Tensor:
         """What to add to [B, 4 rows, 4 columns, CELL_VALUES] cells, given [B, rows, columns, CONDITIONS]."""
-        return self.correct(self.analyse(cells), conditions)
+        details = self._analyse(cells)  # in float32: half precision would lose them beside the brightness
+        with fast_precision(self) as dtype:
+            details = details.to(dtype)
+            return self._correct(details / details.abs().add_(1), conditions)
 
-    def analyse(self, cells: Tensor) -> Tensor:
-        """Each window's frequencies, squeezed into -1 to 1. Half precision would lose them beside the brightness."""
+    def _analyse(self, cells: Tensor) -> Tensor:
+        """Each window's frequencies."""
         # Filters with no response to a flat plane: brightness cannot matter, and flat areas stay as they are.
         parts = (self.bank + BANK_PACE * self.analysis).split(PLANE_VALUES, 1)
         filters = torch.cat([part - part.mean((1, 2, 3), keepdim=True) for part in parts], 1)
         padded = functional.pad(cells.permute(0, 3, 1, 2), (1, 1, 1, 1), mode="replicate")
-        details = functional.conv2d(padded, filters * INPUT_GAIN)
-        return details / details.abs().add_(1)
+        return functional.conv2d(padded, filters * INPUT_GAIN)
 
-    def correct(self, details: Tensor, conditions: Tensor) -> Tensor:
-        bias = self.condition(conditions).unflatten(-1, (CELLS_PER_TOKEN, -1)).transpose(2, 3)
-        bias = bias.reshape(len(details), details.shape[2] - 1, -1, WIDTH).permute(0, 3, 1, 2)
+    def _correct(self, details: Tensor, conditions: Tensor) -> Tensor:
+        # There is one more window than cells each way. Padding the tokens keeps the bias channels-last, and so fast.
+        conditions = functional.pad(conditions, (0, 0, 0, 1, 0, 1), mode="replicate")
+        bias = self.condition(conditions).unflatten(-1, (CELLS_PER_TOKEN, -1)).transpose(2, 3).flatten(1, 2)
+        bias = bias.flatten(2).unflatten(2, (-1, WIDTH))[:, : details.shape[2], : details.shape[3]]
         sizes = details.abs()
-        hidden = self.gather(sizes).add_(functional.pad(bias, (0, 1, 0, 1), mode="replicate")).relu_()
-        gates = self.gate(hidden + self.context(hidden).relu_()).addcmul_(sizes, self.own_gate[:, None, None])
+        hidden = self.gather(sizes).add_(bias.permute(0, 3, 1, 2)).relu_()
+        for context in self.contexts:
+            hidden = hidden + context(hidden).relu_()
+        gates = self.gate(hidden).addcmul_(sizes, self.own_gate.to(sizes.dtype)[:, None, None])
         filters = (self.bank + BANK_PACE * self.synthesis).transpose(0, 1).flip(2, 3)
         return functional.conv2d(gates.mul_(details), filters * OUTPUT_GAIN).permute(0, 2, 3, 1)
 

@@ -5,6 +5,7 @@ This is the only code that reaches into numba's internals, and the reason that i
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,8 @@ def kernel(function: Kernel) -> Kernel:
     # Numba names its cache after the function and notices edits to that one file, not to the kernels it calls.
     function.__qualname__ += f"_{_SOURCE_DIGEST}"
     dispatcher = numba.njit(**_OPTIONS)(function)
-    dispatcher._cache = _QuickCache(function)
+    with suppress(RuntimeError):  # no folder is writable, so each run compiles
+        dispatcher._cache = _QuickCache(function)
     return dispatcher
 
 

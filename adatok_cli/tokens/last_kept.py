@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from adatok_cli.tokens.steps import Coded, Plan, Slot
+from adatok_cli.coding import MAX_SPAN_VALUES
+from adatok_cli.tokens.protocol import Coded, Plan, Slot
 
 SPAN_STEPS = 16
-SPAN_VALUES = 1 << 24  # large frames take shorter spans, to bound memory
 
 
 class LastKept:
     def __init__(self, values_per_step: int) -> None:
-        self._span_steps = min(max(SPAN_VALUES // values_per_step, 1), SPAN_STEPS)
+        self._span_steps = min(max(MAX_SPAN_VALUES // values_per_step, 1), SPAN_STEPS)
 
     def plan(self, contents: Iterable[Any]) -> Iterator[list[Plan]]:
         remaining, first, previous = iter(contents), 0, None

@@ -8,6 +8,7 @@ import numpy as np
 from adatok_cli.coding import BackboneSpec, HeldStep
 from adatok_cli.errors import DamagedFileError, WeightsError
 from adatok_cli.tokens.kernel import kernel
+from adatok_cli.tokens.protocol import Coded, Plan, Slot
 from adatok_cli.tokens.range_coder import (
     MAX_COUNT,
     Coder,
@@ -17,7 +18,6 @@ from adatok_cli.tokens.range_coder import (
     finish_encoding,
 )
 from adatok_cli.tokens.rule import LastKeptCache, reaches_tau
-from adatok_cli.tokens.steps import Coded, Plan, Slot
 
 FLOAT16 = np.dtype("<f2")
 FINEST_TAU_SHARE = 1 / 256  # of the default tau: the step follows tau down to here, since it cannot be 0

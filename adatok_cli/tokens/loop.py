@@ -10,7 +10,7 @@ import numpy as np
 from adatok_cli.coding import MAX_SPAN_STEPS, CodedSpan, HeldStep
 from adatok_cli.errors import DamagedFileError
 from adatok_cli.tokens.masks import CodedMasks, PackedMasks
-from adatok_cli.tokens.steps import Coded, Plan, Reference, Slot, Storage, anchors_after
+from adatok_cli.tokens.protocol import Coded, Plan, Reference, Slot, Storage, anchors_after
 from adatok_cli.tokens.workers import Workers
 
 

@@ -16,7 +16,7 @@ from adatok_cli.tokens.last_kept import LastKept
 from adatok_cli.tokens.latents import Float16Storage, QuantisedStorage
 from adatok_cli.tokens.loop import Loop, one_ahead
 from adatok_cli.tokens.masks import CodedMasks, PackedMasks
-from adatok_cli.tokens.steps import Coded, Plan, Reference
+from adatok_cli.tokens.protocol import Coded, Plan, Reference
 from adatok_cli.tokens.workers import Workers
 
 

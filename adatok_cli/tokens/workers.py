@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any, Self
 
 
@@ -28,16 +27,18 @@ class Workers:
             except Exception as error:
                 future.set_exception(error)
 
-        self._start(needs, run)
+        self._start(needs, run, future)
         return future
 
-    def _start(self, needs: Sequence[Future], run: Callable[[], None]) -> None:
+    def _start(self, needs: Sequence[Future], run: Callable[[], None], future: Future) -> None:
         if waiting := next((need for need in needs if not need.done()), None):
             # A future never lets go of its callbacks, so one that kept the job would keep every picture of the run.
-            job = [(needs, run)]
+            job = [(needs, run, future)]
             waiting.add_done_callback(lambda _: self._start(*job.pop()))
         elif self._pool:
-            with suppress(RuntimeError):  # the pool was shut down, so nobody wants the result
+            try:
                 self._pool.submit(run)
+            except RuntimeError as error:  # the pool was shut down, or no thread can start
+                future.set_exception(error)
         else:
             run()

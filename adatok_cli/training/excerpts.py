@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from adatok_cli.backbones.protocol import Backbone
-from adatok_cli.errors import VideoError
+from adatok_cli.errors import blaming
 from adatok_cli.media import FrameShape, PixelFormat, Planes
 from adatok_cli.output import atomic_output
 from adatok_cli.video.reader import VideoReader
@@ -29,23 +29,23 @@ class Framing:
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class VideoExcerpt:
     video: Path
     start_seconds: float | None
 
 
-def plan_excerpts(videos: Sequence[Path], framing: Framing) -> list[list[Excerpt]]:
+def plan_excerpts(videos: Sequence[Path], framing: Framing) -> list[list[VideoExcerpt]]:
     """For each video, evenly spaced excerpts that do not overlap."""
     plans = []
     for video in videos:
-        with _reading(Excerpt(video, None), framing, "yuv420") as reader:
+        with _reading(VideoExcerpt(video, None), framing, "yuv420") as reader:
             frames, seconds = reader.expected_frames or 0, reader.duration_seconds or 0.0
         count = max(1, min(-(-WANTED_EXCERPTS // len(videos)), frames // framing.frames))
-        plans.append([Excerpt(video, seconds * index / count or None) for index in range(count)])
+        plans.append([VideoExcerpt(video, seconds * index / count or None) for index in range(count)])
     return plans
 
 
-def cached_latents(excerpt: Excerpt, framing: Framing, backbone: Backbone, cache: Path) -> np.ndarray:
+def cached_latents(excerpt: VideoExcerpt, framing: Framing, backbone: Backbone, cache: Path) -> np.ndarray:
     """The excerpt's latents, [steps, rows, columns, channels] float16, mapped from the cache."""
     origin = str(excerpt.video.resolve()), excerpt.video.stat().st_mtime_ns
     path = cache / f"{digest((_cut(excerpt, framing), *origin, backbone.spec.weights_hash)):016x}.npy"
@@ -61,7 +61,7 @@ def digest(value: object) -> int:
     return int.from_bytes(hashlib.sha256(ascii(value).encode()).digest()[:8])
 
 
-def read_excerpt(excerpt: Excerpt, framing: Framing, pixel_format: PixelFormat) -> tuple[list[Planes], FrameShape]:
+def read_excerpt(excerpt: VideoExcerpt, framing: Framing, pixel_format: PixelFormat) -> tuple[list[Planes], FrameShape]:
     """The same crop each time, at a place that differs from one excerpt to the next."""
     random = np.random.default_rng(digest(_cut(excerpt, framing)))
     with _reading(excerpt, framing, pixel_format) as reader:
@@ -80,19 +80,19 @@ def read_excerpt(excerpt: Excerpt, framing: Framing, pixel_format: PixelFormat) 
     return frames, FrameShape(width, height, whole.bit_depth)
 
 
-def _cut(excerpt: Excerpt, framing: Framing) -> tuple[object, ...]:
+def _cut(excerpt: VideoExcerpt, framing: Framing) -> tuple[object, ...]:
     video = excerpt.video
     return video.name, video.stat().st_size, excerpt.start_seconds, framing.frames, framing.crop_pixels, framing.size
 
 
 @contextmanager
-def _reading(excerpt: Excerpt, framing: Framing, pixel_format: PixelFormat) -> Iterator[VideoReader]:
+def _reading(excerpt: VideoExcerpt, framing: Framing, pixel_format: PixelFormat) -> Iterator[VideoReader]:
     """A reader whose errors name the video, since one run reads many."""
     start_seconds, size = excerpt.start_seconds, framing.size
-    try:
-        with VideoReader(
+    with (
+        blaming(excerpt.video),
+        VideoReader(
             excerpt.video, pixel_format=pixel_format, audio=False, start_seconds=start_seconds, size=size
-        ) as reader:
-            yield reader
-    except VideoError as error:
-        raise VideoError(f"{excerpt.video}: {error}") from error
+        ) as reader,
+    ):
+        yield reader

@@ -17,7 +17,7 @@ from adatok_cli.lit.files import config_for, serialise
 from adatok_cli.lit.model import Lit
 from adatok_cli.output import atomic_output, check_target
 from adatok_cli.training.evaluation import gains_db
-from adatok_cli.training.excerpts import Excerpt, Framing, cached_latents, digest, plan_excerpts, read_excerpt
+from adatok_cli.training.excerpts import Framing, VideoExcerpt, cached_latents, digest, plan_excerpts, read_excerpt
 from adatok_cli.training.lit_task import LitTask
 from adatok_cli.training.loop import Fitted, Progress, fit
 from adatok_cli.training.restorer_task import RestorerTask
@@ -85,7 +85,7 @@ def train(
     return TrainResult(sum(parameter.numel() for parameter in task.network.parameters()), fitted, gains)
 
 
-def _split(plans: list[list[Excerpt]]) -> tuple[list[Excerpt], list[Excerpt]]:
+def _split(plans: list[list[VideoExcerpt]]) -> tuple[list[VideoExcerpt], list[VideoExcerpt]]:
     """Hold back about one video in eight, or of a single video one excerpt in eight."""
     groups = plans if len(plans) > 1 else [[excerpt] for excerpt in plans[0]]
     count = min(MAX_HELD_BACK, -(-(len(groups) - 1) // 8))

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adatok_cli.backbones.protocol import Backbone, Invertible
+from adatok_cli.backbones.protocol import Backbone, Invertible, Renderable
 from adatok_cli.coding import BackboneSpec, Coding, HeldStep
 from adatok_cli.lit.candidates import guess_run, unit_for
 from adatok_cli.lit.canvas import Canvas, LatentCanvas, canvas_for
 from adatok_cli.lit.features import Bands, Describer, bands_for, channel_bands, describe
+from adatok_cli.lit.hardware import fast_precision
 from adatok_cli.lit.model import Lit, correction
 from adatok_cli.tokens.stream import choose_coding
 from adatok_cli.training.coded import KEEP_RATES, held_from_frames, held_from_latents, random_tau, tau_keeping
@@ -25,7 +26,7 @@ from adatok_cli.training.variations import (
 )
 
 LAST_KEPT_STEPS, MOTION_STEPS = 12, 33
-CROP = (4, 7, 7)  # steps, rows, columns
+CROPS = {"last-kept": (4, 7, 7), "motion": (4, 10, 10)}  # steps, rows, columns
 BATCH_CROPS = {"cpu": 8, "cuda": 64, "mps": 32}
 MINOR_LOSS_WEIGHT = 0.1
 LOSS_FLOOR = 0.01  # in squared units, for clips that copying gets exactly right
@@ -97,14 +98,17 @@ class LitTask:
         kind = pool[int(random.integers(len(pool)))].kind
         alike = [example for example in pool if example.kind == kind]
         batch = [alike[index] for index in random.integers(len(alike), size=BATCH_CROPS[self.device.type])]
-        sides = np.min([CROP, *(example.errors.shape[:3] for example in batch)], 0).tolist()
+        sides = np.min([CROPS[kind[0]], *(example.errors.shape[:3] for example in batch)], 0).tolist()
         boxes = [random_box(example.errors.shape, sides, random) for example in batch]
 
         def stacked(name: str) -> Tensor:
             crops = [getattr(example, name)[box] for example, box in zip(batch, boxes, strict=True)]
             return torch.stack(crops).to(self.device).float()
 
-        outputs = self.network(stacked("features"), batch[0].reference)[0] * stacked("free")
+        features = stacked("features")
+        with fast_precision(self.network):
+            outputs = self.network(features, batch[0].reference)[0]
+        outputs = outputs * stacked("free")
         errors = stacked("errors")
         differences = stacked("differences").movedim(-2, 0)
         left = errors - correction(outputs, differences, stacked("reach"), batch[0].bands.to(self.device), 1.0)
@@ -125,6 +129,7 @@ class LitTask:
 
     def _rendered_loss(self, truth: Tensor, before: Tensor, after: Tensor) -> Tensor:
         """The error through the frozen decoder, over that of copying, on the step where copying is worst."""
+        assert isinstance(self.backbone, Renderable)
         side = RENDER_TOKENS[self.device.type]
         step = int(before[:, :side, :side].square().sum((1, 2, 3)).argmax())
         truth, before, after = (each[None, step : step + 1, :side, :side] for each in (truth, before, after))
@@ -166,7 +171,7 @@ class LitTask:
                 steps.append(
                     [each.clamp(-3e4, 3e4).half() for each in (features, differences, reach, errors, free, true)]
                 )
-        if len(steps) < min(CROP[0], len(held)):
+        if len(steps) < min(CROPS[coding.reference][0], len(held)):
             return None
         features, differences, reach, errors, free, true = (torch.stack(each) for each in zip(*steps, strict=True))
         copy_losses = self._losses(errors.float().square().mean((0, 1, 2))) + LOSS_FLOOR

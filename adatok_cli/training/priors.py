@@ -10,17 +10,19 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from adatok_cli.backbones.lite import Lite
+from adatok_cli.errors import VideoError
 from adatok_cli.media import Planes
+from adatok_cli.output import atomic_output
 from adatok_cli.picture import Picture
 from adatok_cli.tokens import masks
 from adatok_cli.tokens.blocks import syntax as block_syntax
 from adatok_cli.tokens.loop import Loop
 from adatok_cli.tokens.motion import syntax as motion_syntax
+from adatok_cli.tokens.protocol import Coded
 from adatok_cli.tokens.range_coder import TALLIES, WEIGHT, Model
-from adatok_cli.tokens.steps import Coded
 from adatok_cli.tokens.stream import Parts, choose_coding
 from adatok_cli.tokens.workers import Workers
 from adatok_cli.video.reader import VideoReader
@@ -63,8 +65,11 @@ def _code_clip(frames: Sequence[Planes], tau_factor: float) -> Iterator[tuple[Lo
 
 def _read(path: str) -> list[Planes]:
     with VideoReader(Path(path), pixel_format="yuv420", audio=False) as reader:
+        if reader.info.shape.bit_depth != 8:
+            raise VideoError(f"{path} has more than 8 bits; leave it out")
         return [frame.planes for frame in islice(reader.frames(), FRAMES)]
 
 
 if __name__ == "__main__":
-    save_file(fit_priors(map(_read, sys.argv[2:])), sys.argv[1])
+    with atomic_output(Path(sys.argv[1]), force=False) as temporary:
+        temporary.write_bytes(save(fit_priors(map(_read, sys.argv[2:]))))

@@ -18,7 +18,7 @@ from adatok_cli.training.variations import as_frames, random_box, varied_pixels
 CODED_STEPS = {"motion": 33, "last-kept": 8}
 EXAMPLE_STEPS = 17
 LAST_KEPT_SHARE = 0.08
-INPAINTED_SHARE = 0.2  # it follows LIT by default, and must also suit --fill copy
+INPAINTED_SHARE = 0.5  # it follows LIT by default, and must also suit --fill copy
 CROP_TOKENS = 6
 BATCH_CROPS = {"cpu": 16, "cuda": 128, "mps": 64}
 PLANE_WEIGHTS = (0.75, 0.125, 0.125)  # as PSNR is reported
@@ -39,7 +39,7 @@ class RestorerExample:
 
 
 class RestorerTask:
-    learning_rate = 8e-3
+    learning_rate = 4e-3
 
     def __init__(self, backbone: Backbone, excerpts: Sequence[np.ndarray], device: torch.device) -> None:
         self.network, self.backbone, self.excerpts, self.device = Restorer().to(device), backbone, excerpts, device

@@ -39,11 +39,11 @@ _FINEST_TICK = Fraction(1, 1_200_000)  # MP4 holds a frame's duration in 31 bits
 _FIELD_ORDERS = {"progressive": 1, "top-first": 2, "bottom-first": 3}  # FFmpeg's numbers
 
 
-def check_codec(codec: str | None, crf: float | None) -> None:
+def check_codec(format_name: str, codec: str | None, crf: float | None) -> None:
     """Raises UsageError for a choice that is wrong whatever the video is."""
     if codec is not None and _ALIASES.get(codec, codec) not in _ENCODERS:
         raise UsageError(f"unknown codec {codec!r}; choose one of {', '.join(CODECS)}")
-    encoder = _ENCODERS[_ALIASES.get(codec, codec) if codec else "h264"]
+    encoder = _ENCODERS[_ALIASES.get(codec, codec) if codec else _usual_codec(format_name)]
     if crf is not None and encoder.crf is None:
         raise UsageError(f"{codec} is lossless and has no CRF; leave out --crf")
     if crf is not None and not 0 <= crf <= encoder.most_crf:
@@ -86,9 +86,13 @@ def add_video_stream(
     return stream
 
 
+def _usual_codec(format_name: str) -> str:
+    return "vp9" if format_name == "webm" else "h264"
+
+
 def _default_codec(format_name: str, info: VideoInfo) -> str:
-    if format_name == "webm":
-        return "vp9"
+    if (codec := _usual_codec(format_name)) != "h264":
+        return codec
     # Phones play deep HEVC, but not deep H.264.
     wants_hevc = info.is_hdr or info.shape.bit_depth > 8
     return "hevc" if wants_hevc and min(info.shape.width, info.shape.height) >= _HEVC_LEAST_SIDE else "h264"

@@ -12,8 +12,7 @@ import av
 from av.container import InputContainer, OutputContainer
 
 from adatok_cli.errors import VideoError
-
-MAX_PIXELS = 8192 * 8192
+from adatok_cli.media import MAX_FRAME_PIXELS
 
 # Playlists and name patterns (image2) are left out: they open other files.
 _VIDEO_FORMATS = (
@@ -74,7 +73,11 @@ def open_input(source: Path | BinaryIO, stack: ExitStack) -> tuple[InputContaine
     options = {"format_whitelist": _FORMATS, "protocol_whitelist": "file" if isinstance(file, str) else "none"}
     try:
         container = av.open(
-            file, "r", container_options=options, options={"max_pixels": str(MAX_PIXELS)}, metadata_errors="replace"
+            file,
+            "r",
+            container_options=options,
+            options={"max_pixels": str(MAX_FRAME_PIXELS)},
+            metadata_errors="replace",
         )
     except av.FFmpegError as error:
         raise VideoError(_why_unreadable(source, error)) from error
@@ -115,7 +118,7 @@ def _why_unreadable(source: Path | BinaryIO, error: av.FFmpegError) -> str:
     if "moov atom" in message:
         return "is not a video, or is truncated before its index; give a complete video file"
     if "icture size" in message:
-        return f"its frames are past the limit of {MAX_PIXELS:,} pixels; scale it down first"
+        return f"its frames are past the limit of {MAX_FRAME_PIXELS:,} pixels; scale it down first"
     return "is not a video that adatok can read, or its start is damaged; give a video file"
 
 

@@ -45,7 +45,7 @@ class FolderSource:
         self.duration_seconds = float(len(self._paths) / frame_rate)
         self.damage = Damage(salvage, self.start_seconds)
 
-    def seek(self, seconds: Fraction) -> None:
+    def seek(self, seconds: Fraction, *, roughly: bool) -> None:
         self._first = int(seconds * self.frame_rate)
 
     def items(self) -> Iterator[Timed]:

@@ -11,9 +11,9 @@ from typing import BinaryIO, Self
 import av
 
 from adatok_cli.errors import VideoError
-from adatok_cli.media import Frame, FrameShape, Packet, PixelFormat, VideoInfo
+from adatok_cli.media import MAX_FRAME_PIXELS, Frame, FrameShape, Packet, PixelFormat, VideoInfo
 from adatok_cli.video import describe, timeline
-from adatok_cli.video.ffmpeg import MAX_PIXELS, failing_as
+from adatok_cli.video.ffmpeg import failing_as
 from adatok_cli.video.images import FolderSource
 from adatok_cli.video.pixels import Converter, Orientation, bit_depth_of, colour_of, format_name, planes_of
 from adatok_cli.video.source import DEFAULT_RATE, FileSource
@@ -36,6 +36,7 @@ class VideoReader:
         pixel_format: PixelFormat,
         audio: bool = True,
         start_seconds: float | None = None,
+        rough_start: bool = False,  # for a sample: seek in any format, though that may land a little late
         duration_seconds: float | None = None,
         size: tuple[int, int] | None = None,
         fps: Fraction | None = None,
@@ -54,7 +55,7 @@ class VideoReader:
                 self._source = FileSource(
                     source, stack, audio=audio, salvage=salvage, threads=threads, notices=self.notices
                 )
-            first, origin_seconds, end_seconds = self._open_window(start_seconds, duration_seconds)
+            first, origin_seconds, end_seconds = self._open_window(start_seconds, duration_seconds, rough_start)
             self.info = self._describe(first, pixel_format, size, threads)
             chapters = describe.chapters_within(self.info.chapters, origin_seconds, end_seconds)
             self.info = replace(self.info, chapters=chapters)
@@ -80,13 +81,13 @@ class VideoReader:
         return (item for item in self if isinstance(item, Frame))
 
     def _open_window(
-        self, start_seconds: float | None, duration_seconds: float | None
+        self, start_seconds: float | None, duration_seconds: float | None, rough_start: bool
     ) -> tuple[timeline.Timed, Fraction, Fraction | None]:
         """Read up to the first wanted frame. Returns it, and the source's times of time 0 and of the end."""
         source, time_base, tracks = self._source, self._source.time_base, self._source.tracks
         start = source.start_seconds + _exact(start_seconds) if start_seconds else None
         if start is not None:
-            source.seek(start)
+            source.seek(start, roughly=rough_start)
         items = timeline.in_order(source.items(), max(1, round(1 / (source.frame_rate * time_base))))
         first, items = timeline.first_frame(items, time_base, tracks, start)
         if first is None and start_seconds:
@@ -110,7 +111,7 @@ class VideoReader:
         self._first_size = (picture.width, picture.height)
         shown_width, shown_height = self._first_size[::turn]
         width, height = size or (shown_width, shown_height)
-        if width * height > MAX_PIXELS:
+        if width * height > MAX_FRAME_PIXELS:
             raise VideoError(f"frames of {width}x{height} are past the limit; choose a smaller size")
         shape = FrameShape(width, height, bit_depth_of(picture))
         colour = replace(

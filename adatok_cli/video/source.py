@@ -71,10 +71,10 @@ class FileSource:
             if track.kind == "audio" and stream.start_time is not None
         ]
 
-    def seek(self, seconds: Fraction) -> None:
-        """Skip some of what precedes `seconds`, where the format has an index to trust."""
+    def seek(self, seconds: Fraction, *, roughly: bool) -> None:
+        """Skip some of what precedes `seconds`, where the format has an index to trust. `roughly` may skip more."""
         early = seconds - 1  # sound is stored a little ahead of its frames
-        if early <= self.start_seconds or self._format not in _SEEKS_EXACTLY or self._pipe:
+        if early <= self.start_seconds or not (roughly or self._format in _SEEKS_EXACTLY) or self._pipe:
             return
 
         with suppress(av.FFmpegError):  # reading from the top gets there too

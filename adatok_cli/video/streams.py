@@ -5,7 +5,7 @@ from av.container import InputContainer
 from av.stream import Discard, Disposition, Stream
 
 from adatok_cli.errors import VideoError
-from adatok_cli.video.ffmpeg import MAX_PIXELS
+from adatok_cli.media import MAX_FRAME_PIXELS
 
 # These decoders hide errors unless told otherwise. The rest mark what they conceal, and would fail on harmless quirks.
 _HIDES_ERRORS = {"hevc", "mjpeg"}
@@ -40,11 +40,11 @@ def choose_tracks(container: InputContainer, video: Stream, audio: bool, notices
 
 def prepare_decoder(video: av.VideoStream, threads: int) -> None:
     decoder = video.codec_context
-    if decoder.width * decoder.height > MAX_PIXELS:
+    if decoder.width * decoder.height > MAX_FRAME_PIXELS:
         raise VideoError(f"its frames of {decoder.width}x{decoder.height} are past the limit; scale it down first")
     # Slice threads would switch off H.264's error concealment, and the marking of damaged frames with it.
     decoder.thread_type, decoder.thread_count = av.codec.context.ThreadType.FRAME, threads
-    decoder.options = {"max_pixels": str(MAX_PIXELS)}
+    decoder.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
     if decoder.name in _HIDES_ERRORS:
         decoder.options["err_detect"] = "explode"
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from adatok_cli.errors import UsageError, VideoError
-from adatok_cli.media import Frame, Packet, PixelFormat, VideoInfo
+from adatok_cli.media import MAX_FRAME_PIXELS, Frame, Packet, PixelFormat, VideoInfo
 from adatok_cli.video.encoders import check_codec
-from adatok_cli.video.ffmpeg import MAX_PIXELS, failing_as
+from adatok_cli.video.ffmpeg import failing_as
 from adatok_cli.video.images import PngSink
 from adatok_cli.video.muxer import MuxSink
 from adatok_cli.video.y4m import Y4mSink
@@ -25,7 +25,7 @@ def check_output(suffix: str, codec: str | None, crf: float | None) -> None:
         raise UsageError(f"cannot write {suffix} files; use {', '.join(SUFFIXES[:-1])}, or no suffix for PNGs")
     if suffix.lower() not in _MUXERS and (codec is not None or crf is not None):
         raise UsageError(f"{suffix or 'PNG'} output is not compressed again; leave out --codec and --crf")
-    check_codec(codec, crf)
+    check_codec(_MUXERS.get(suffix.lower(), ""), codec, crf)
 
 
 class VideoWriter:
@@ -83,7 +83,7 @@ def _check_info(info: VideoInfo) -> None:
     shape, colour = info.shape, info.colour
     ratios = (info.time_base, info.frame_rate, info.pixel_aspect, *(track.time_base for track in info.tracks))
     valid = {
-        "frame size": min(shape.width, shape.height) > 0 and shape.width * shape.height <= MAX_PIXELS,
+        "frame size": min(shape.width, shape.height) > 0 and shape.width * shape.height <= MAX_FRAME_PIXELS,
         "bit depth": shape.bit_depth in (8, 10, 12),
         "rate or aspect": all(0 < term <= _INT32_MAX for ratio in ratios for term in ratio.as_integer_ratio()),
         "colour": all(0 < tag < 256 for tag in (colour.matrix, colour.primaries, colour.transfer)),

@@ -17,7 +17,7 @@ from adatok_cli.encoder import EncodeSettings, encode_file, encode_frames, is_cu
 from adatok_cli.errors import UsageError, VideoError
 from adatok_cli.media import Colour, Frame, Packet, Track
 from adatok_cli.output import OutputError
-from adatok_cli.steps import held_steps, step_masks
+from adatok_cli.runs import held_steps, step_masks
 from adatok_cli.video.reader import VideoReader
 
 INFO = video_info()

@@ -25,7 +25,7 @@ from adatok_cli.container.summary import summarize
 from adatok_cli.decoder import DecodeSettings, decode_file
 from adatok_cli.errors import AdatokError
 from adatok_cli.media import Chapter, FrameShape, Packet, Track
-from adatok_cli.steps import held_steps, step_masks
+from adatok_cli.runs import held_steps, step_masks
 from adatok_cli.tokens.stream import decode_run, encode_latents, encode_run, read_masks
 
 SEPARATOR = b"\xa5|\x5a"

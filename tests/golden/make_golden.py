@@ -21,7 +21,7 @@ from adatok_cli.container.header import FORMAT_VERSION
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.encoder import EncodeSettings, encode_stream, make_header
 from adatok_cli.media import Chapter, Colour, Packet, Track
-from adatok_cli.steps import held_steps
+from adatok_cli.runs import held_steps
 
 FOLDER = Path(__file__).with_name(f"version-{FORMAT_VERSION}")
 # Every field is off its default, so that moving one, or changing its type, shows.

@@ -15,6 +15,7 @@ from adatok_cli.media import FrameShape
 from adatok_cli.picture import SAMPLE_MAX, Picture
 from adatok_cli.tokens import range_coder
 from adatok_cli.tokens.blocks import kept, quantise, smoothing, spatial, transform
+from adatok_cli.tokens.kernel import kernel
 from adatok_cli.tokens.motion import coarse, denoise, error, groups, interpolate, lookahead, predict, vectors
 from adatok_cli.tokens.motion.align import align
 from adatok_cli.training.priors import CONTEXTS, fit_priors
@@ -68,13 +69,11 @@ def test_transforms_match_the_dct_and_invert(side):
     assert np.abs(coefficients - dct_basis(side) @ samples @ dct_basis(side).T).max() < 32
 
 
-def test_lite_is_invertible_and_its_differentiable_decoder_agrees():
-    import torch
-
+def test_lite_is_invertible_and_is_the_scaled_dct():
     planes = planes_of(texture(40, 50))
     latents = Lite().to_latents(Picture.from_planes(planes, 8))
     assert all(map(np.array_equal, Lite().to_picture(latents).to_planes(FrameShape(50, 40)), planes))
-    rendered = Lite().render(torch.from_numpy(latents))[1, 2, :256].reshape(16, 16)
+    rendered = dct_basis(16).T @ (latents[1, 2] / Lite.channel_scales)[:256].reshape(16, 16) @ dct_basis(16)
     assert np.allclose(rendered * 128 + 128, planes[0][16:32, 32:48], atol=0.1)
 
 
@@ -174,3 +173,8 @@ def test_fitted_priors_have_the_shape_of_the_shipped_ones_and_learn():
         name: table.shape for name, table in tables().items()
     }
     assert all(fitted[f"{name}.weights"].any() for name in CONTEXTS)
+
+
+def test_a_kernel_runs_where_no_cache_can_be_written(monkeypatch):
+    monkeypatch.setattr(numba.core.caching.CompileResultCacheImpl, "_locator_classes", [])
+    assert kernel(lambda value: value + 1)(2) == 3

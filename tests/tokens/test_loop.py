@@ -1,8 +1,10 @@
+import gc
 import hashlib
 import os
 import pickle
 import subprocess
 import sys
+import weakref
 from dataclasses import replace
 from itertools import islice, pairwise
 from pathlib import Path
@@ -17,7 +19,7 @@ from adatok_cli.backbones.lite import Lite
 from adatok_cli.errors import DamagedFileError, UsageError
 from adatok_cli.media import FrameShape
 from adatok_cli.tokens.loop import Loop
-from adatok_cli.tokens.stream import choose_coding, encode_run, read_masks
+from adatok_cli.tokens.stream import choose_coding, decode_run, encode_run, read_masks
 from adatok_cli.video.reader import VideoReader
 
 MODES = [{"reference": "motion"}, {"reference": "last-kept"}, {"exact": True}]
@@ -37,7 +39,7 @@ def carphone(footage):
     st.integers(1, 40),
     st.integers(1, 90),
     st.integers(1, 90),
-    st.sampled_from([0, 0.004, 0.04, 0.3, 1e9]),
+    st.sampled_from([0, 0.004, 0.04, 0.3, 1e6]),
     st.sampled_from(MODES),
     st.integers(0, 40),
     st.booleans(),
@@ -78,6 +80,34 @@ def test_a_cut_keeps_nearly_everything(mode, restart_at_cuts):
 def test_a_flat_frame_stays_flat(level):
     luma = round_trip([planes_of(np.full((32, 32), level))])[1][0][0]
     assert np.abs(luma.astype(int) - level).max() <= 1
+
+
+def test_a_change_of_colour_alone_between_repeated_frames_stays():
+    before = planes_of(texture(96, 128))
+    after = before[0], before[1].copy(), before[2]
+    after[1][16:32, 16:32] = 40
+    frames = [before] * 22 + [after] * 58
+    coding, spans = encode(frames)
+    for source, step in zip(frames, decode(shape_of(frames), coding, spans), strict=True):
+        assert np.abs(step.picture.to_planes(shape_of(frames))[1] - source[1].astype(int))[20:28, 20:28].mean() < 5
+
+
+def test_tau_zero_keeps_repeated_frames_too(carphone):
+    assert kept_counts(encode([carphone[0]] * 3, 0)[1]) == [99] * 3
+
+
+def test_finished_steps_are_let_go_without_the_garbage_collector():
+    frames, alive, most = pan(200, 32, 32), weakref.WeakSet(), 0
+    coding, spans = encode(frames)
+    gc.disable()
+    try:
+        for step in decode_run(spans, shape_of(frames), Lite.spec, coding, threads=2):
+            alive.add(marker := type("Marker", (), {})())
+            vars(step.picture)["marker"] = marker
+            most = max(most, len(alive))
+    finally:
+        gc.enable()
+    assert most < 60
 
 
 def test_noise_is_not_a_cut_in_every_frame():

@@ -24,6 +24,8 @@ from hypothesis import strategies as st
 
 from adatok_cli.errors import VideoError
 from adatok_cli.video.pixels import planes_of
+from adatok_cli.video.reader import VideoReader
+from adatok_cli.video.source import FileSource
 from adatok_cli.video.timeline import Timed, in_order
 
 
@@ -228,3 +230,13 @@ def test_what_is_no_video_gets_one_line(tmp_path, content, message):
         (tmp_path / "a.mp4").write_bytes(content)
     with pytest.raises(VideoError, match=message):
         read(tmp_path / "a.mp4")
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [(".ts", "libx264"), (".mpg", "mpeg2video"), (".flv", "libx264")])
+def test_a_rough_start_seeks_in_formats_with_no_index(tmp_path, monkeypatch, suffix, codec):
+    source = make_clip(tmp_path / f"a{suffix}", 500, codec=codec, rate=25, gop_size=10)
+    decode, packets = FileSource._decode, []
+    monkeypatch.setattr(FileSource, "_decode", lambda self, packet: packets.append(1) or decode(self, packet))
+    with VideoReader(source, pixel_format="yuv420", start_seconds=16, duration_seconds=1, rough_start=True) as reader:
+        assert len(list(reader.frames())) == 25
+    assert len(packets) < 150

@@ -266,3 +266,9 @@ def test_whatever_a_file_says_it_gives_a_video_or_a_video_error(contents, data, 
     with suppress(VideoError):
         write(file := io.BytesIO(), info, items, suffix)
         assert file.getvalue()
+
+
+def test_the_crf_range_is_that_of_the_formats_own_codec():
+    check_output(".webm", None, 60)
+    with pytest.raises(UsageError, match="0 to 51"):
+        check_output(".mp4", None, 60)

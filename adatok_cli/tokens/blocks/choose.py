@@ -51,7 +51,7 @@ TOKEN = np.dtype(
 Token = Any  # one record of TOKEN
 
 
-class Canvas(NamedTuple):
+class Draft(NamedTuple):
     """What the choices are written to, and the costs that guide them."""
 
     cells: np.ndarray
@@ -115,23 +115,21 @@ def token_distance(token: Token, scales: np.ndarray) -> float:
 
 
 @inner
-def _mode_bits(canvas: Canvas, x: int, y: int, mode: int) -> float:
-    first, second = syntax.likely_modes(canvas.cells, x, y)
+def _mode_bits(draft: Draft, x: int, y: int, mode: int) -> float:
+    first, second = syntax.likely_modes(draft.cells, x, y)
     if mode == first:
-        return canvas.bits[syntax.SAME_MODE, 1]
+        return draft.bits[syntax.SAME_MODE, 1]
     return (
-        canvas.bits[syntax.SAME_MODE, 0]
-        + canvas.bits[syntax.SAME_MODE + 1, int(mode == second)]
-        + 4.5 * (mode != second)
+        draft.bits[syntax.SAME_MODE, 0] + draft.bits[syntax.SAME_MODE + 1, int(mode == second)] + 4.5 * (mode != second)
     )
 
 
 @inner
-def _choose_mode(token: Token, canvas: Canvas, edge: np.ndarray, x: int, y: int, side: int) -> int:
+def _choose_mode(token: Token, draft: Draft, edge: np.ndarray, x: int, y: int, side: int) -> int:
     """Try the likely modes and every fourth direction, then close in on the best."""
     predicted, block = scratch(np.int16, 256), scratch(np.int32, 256)
     likely, bits_per_size = (
-        syntax.likely_modes(canvas.cells, x, y),
+        syntax.likely_modes(draft.cells, x, y),
         MODE_ERROR_STEPS * token.bits_per_error[0] * token.steps[0] / 16,
     )
     tried, best, least, centre = 1, SMOOTH, 1e30, SMOOTH
@@ -156,21 +154,21 @@ def _choose_mode(token: Token, canvas: Canvas, edge: np.ndarray, x: int, y: int,
         sizes = zeros(32, 8)
         for at in range(0, side * side, 8):
             sizes = sizes + absolute(load(block, at, 8))
-        cost = total(sizes) * bits_per_size + _mode_bits(canvas, x, y, mode)
+        cost = total(sizes) * bits_per_size + _mode_bits(draft, x, y, mode)
         if cost < least:
             best, least = mode, cost
     return best
 
 
 @inner
-def _try_block(token: Token, canvas: Canvas, plane: int, x: int, y: int, side: int, spatial: int) -> float:
+def _try_block(token: Token, draft: Draft, plane: int, x: int, y: int, side: int, spatial: int) -> float:
     block, size, mode, cost = scratch(np.int32, 256), side >> 3, FROM_REFERENCE, 0.0
     at = 0 if plane else (y & 15) * LINE + (x & 15)
     if spatial:
         edge, predicted = scratch(np.int16, 80), scratch(np.int16, 256)
-        read_edge(canvas.samples, canvas.layout, plane, x, y, side, edge)
-        mode = block_at(canvas.cells, 0, 2 * x, 2 * y)[1] if plane else _choose_mode(token, canvas, edge, x, y, side)
-        cost = 0.0 if plane else _mode_bits(canvas, x, y, mode)
+        read_edge(draft.samples, draft.layout, plane, x, y, side, edge)
+        mode = block_at(draft.cells, 0, 2 * x, 2 * y)[1] if plane else _choose_mode(token, draft, edge, x, y, side)
+        cost = 0.0 if plane else _mode_bits(draft, x, y, mode)
         predict_from_edge(edge, side, mode, predicted)
         squared = _coefficients(token.source[plane], predicted, at, 0, side, uses_sine(plane, mode), block)
     else:
@@ -180,51 +178,51 @@ def _try_block(token: Token, canvas: Canvas, plane: int, x: int, y: int, side: i
         token.bits_per_error[plane],
         syntax.block_shape(plane, side, mode),
     )
-    change, token.counts[size] = quantise(block, side, shape, step, weight, canvas.bits, token.levels[size])
+    change, token.counts[size] = quantise(block, side, shape, step, weight, draft.bits, token.levels[size])
     token.modes[size] = mode
     return cost + change + squared * weight
 
 
 @inner
-def _take_block(token: Token, canvas: Canvas, plane: int, x: int, y: int, side: int) -> None:
+def _take_block(token: Token, draft: Draft, plane: int, x: int, y: int, side: int) -> None:
     """Adopt the latest trial of this size."""
-    size, first = side >> 3, levels_index(canvas.layout.columns, plane, x, y)
-    mark_block(canvas.cells, plane, x, y, side, token.modes[size], token.counts[size])
+    size, first = side >> 3, levels_index(draft.layout.columns, plane, x, y)
+    mark_block(draft.cells, plane, x, y, side, token.modes[size], token.counts[size])
     for order in range(token.counts[size]):
-        canvas.levels[first + order] = token.levels[size, order]
+        draft.levels[first + order] = token.levels[size, order]
     if token.modes[size] != FROM_REFERENCE:  # the next block is predicted from this one
-        rebuild_block(canvas.cells, canvas.levels, canvas.samples, canvas.layout, plane, x, y, token.steps[plane])
+        rebuild_block(draft.cells, draft.levels, draft.samples, draft.layout, plane, x, y, token.steps[plane])
 
 
 @inner
-def _choose_quadrant(token: Token, canvas: Canvas, x: int, y: int, spatial: int) -> float:
+def _choose_quadrant(token: Token, draft: Draft, x: int, y: int, spatial: int) -> float:
     split = syntax.SPLIT + 2 * spatial
-    whole = _try_block(token, canvas, 0, x, y, 8, spatial) + canvas.bits[split, 0]
+    whole = _try_block(token, draft, 0, x, y, 8, spatial) + draft.bits[split, 0]
     if token.counts[1] > SPLIT_8_PAST[spatial]:
-        parts = float(canvas.bits[split, 1])
+        parts = float(draft.bits[split, 1])
         for part in range(4):
-            parts += _try_block(token, canvas, 0, x + 4 * (part & 1), y + 4 * (part >> 1), 4, spatial)
-            _take_block(token, canvas, 0, x + 4 * (part & 1), y + 4 * (part >> 1), 4)
+            parts += _try_block(token, draft, 0, x + 4 * (part & 1), y + 4 * (part >> 1), 4, spatial)
+            _take_block(token, draft, 0, x + 4 * (part & 1), y + 4 * (part >> 1), 4)
         if parts < whole:
             return parts
-    _take_block(token, canvas, 0, x, y, 8)
+    _take_block(token, draft, 0, x, y, 8)
     return whole
 
 
 @inner
-def _choose_blocks(token: Token, canvas: Canvas, row: int, column: int, spatial: int) -> float:
+def _choose_blocks(token: Token, draft: Draft, row: int, column: int, spatial: int) -> float:
     split, x, y = syntax.SPLIT + 2 * spatial + 1, 16 * column, 16 * row
-    whole = _try_block(token, canvas, 0, x, y, 16, spatial) + canvas.bits[split, 0]
-    parts = float(canvas.bits[split, 1]) if token.counts[2] > SPLIT_16_PAST[spatial] else whole
+    whole = _try_block(token, draft, 0, x, y, 16, spatial) + draft.bits[split, 0]
+    parts = float(draft.bits[split, 1]) if token.counts[2] > SPLIT_16_PAST[spatial] else whole
     for part in range(4):
         if parts < whole:
-            parts += _choose_quadrant(token, canvas, x + 8 * (part & 1), y + 8 * (part >> 1), spatial)
+            parts += _choose_quadrant(token, draft, x + 8 * (part & 1), y + 8 * (part >> 1), spatial)
     if whole <= parts:
-        _take_block(token, canvas, 0, x, y, 16)
+        _take_block(token, draft, 0, x, y, 16)
     cost = min(whole, parts)
     for plane in range(1, 3):
-        cost += _try_block(token, canvas, plane, 8 * column, 8 * row, 8, spatial)
-        _take_block(token, canvas, plane, 8 * column, 8 * row, 8)
+        cost += _try_block(token, draft, plane, 8 * column, 8 * row, 8, spatial)
+        _take_block(token, draft, plane, 8 * column, 8 * row, 8)
     return cost
 
 
@@ -262,19 +260,19 @@ def _reference_failed(token: Token) -> bool:
 
 
 @inner
-def _choose_token(token: Token, canvas: Canvas, row: int, column: int, level: int, limit: float) -> int:
+def _choose_token(token: Token, draft: Draft, row: int, column: int, level: int, limit: float) -> int:
     """Code a token from its reference or from its neighbours, if either costs under `limit`. Gives whether one did."""
-    cost = _choose_blocks(token, canvas, row, column, 0) + canvas.bits[syntax.SPATIAL + level, 0]
+    cost = _choose_blocks(token, draft, row, column, 0) + draft.bits[syntax.SPATIAL + level, 0]
     if min(cost, limit) > WORTH_SPATIAL_BITS and _reference_failed(token):
-        if _choose_blocks(token, canvas, row, column, 1) + canvas.bits[syntax.SPATIAL + level, 1] < min(cost, limit):
+        if _choose_blocks(token, draft, row, column, 1) + draft.bits[syntax.SPATIAL + level, 1] < min(cost, limit):
             return 1
-        _copy_token(canvas.samples, canvas.layout, row, column, token.reference, 1)
+        _copy_token(draft.samples, draft.layout, row, column, token.reference, 1)
         if cost < limit:
-            _choose_blocks(token, canvas, row, column, 0)
+            _choose_blocks(token, draft, row, column, 0)
     if cost >= limit:
         for plane in range(3):
             cells = 2 if plane else 4
-            canvas.cells[plane, row * cells : (row + 1) * cells, column * cells : (column + 1) * cells] = 0
+            draft.cells[plane, row * cells : (row + 1) * cells, column * cells : (column + 1) * cells] = 0
     return int(cost < limit)
 
 
@@ -282,7 +280,7 @@ def _choose_token(token: Token, canvas: Canvas, row: int, column: int, level: in
 def choose_tokens(
     tokens: np.ndarray,
     kept: KeptBlocks,
-    canvas: Canvas,
+    draft: Draft,
     source: np.ndarray,
     steps: np.ndarray,
     taus: np.ndarray,
@@ -290,11 +288,11 @@ def choose_tokens(
     channel_scales: np.ndarray,
     level: int,
 ) -> None:
-    """Fill `kept`, and turn `canvas.samples` from the reference into the rebuilt picture.
+    """Fill `kept`, and turn `draft.samples` from the reference into the rebuilt picture.
 
     `taus` and `bits_per_error` (the worth of luma's squared error) are [rows, columns]. Level 0 keeps every token.
     """
-    token, layout = tokens[0], canvas.layout
+    token, layout = tokens[0], draft.layout
     for row in range(layout.rows):
         for column in range(layout.columns):
             fineness = kept.fineness[row >> AREA_SHIFT, column >> AREA_SHIFT]
@@ -305,14 +303,14 @@ def choose_tokens(
                 )
             _copy_token(source, layout, row, column, token.source, 0)
             if level == 0:
-                _choose_blocks(token, canvas, row, column, 1)
+                _choose_blocks(token, draft, row, column, 1)
                 continue
-            _copy_token(canvas.samples, layout, row, column, token.reference, 0)
+            _copy_token(draft.samples, layout, row, column, token.reference, 0)
             if_dropped = _cost_if_dropped(token)
             distance = token_distance(token, channel_scales) if if_dropped > WORTH_KEEPING_BITS else 0.0
             limit = 1e30 if distance >= ALWAYS_KEPT * taus[row, column] else if_dropped - MASK_BITS
             kept.mask[row, column] = distance >= taus[row, column] and _choose_token(
-                token, canvas, row, column, level, limit
+                token, draft, row, column, level, limit
             )
             if kept.mask[row, column]:
-                rebuild_token(kept, steps, canvas.samples, layout, row, column)
+                rebuild_token(kept, steps, draft.samples, layout, row, column)

@@ -13,40 +13,40 @@ from adatok_cli.errors import DamagedFileError
 from adatok_cli.picture import Layout, Picture
 from adatok_cli.tokens import priors
 from adatok_cli.tokens.blocks import syntax
-from adatok_cli.tokens.blocks.choose import SCALE_SHIFT, TOKEN, Canvas, choose_tokens
+from adatok_cli.tokens.blocks.choose import SCALE_SHIFT, TOKEN, Draft, choose_tokens
 from adatok_cli.tokens.blocks.kept import AREA_SHIFT, FINENESSES, STEP_SHIFT, KeptBlocks, step_table
 from adatok_cli.tokens.blocks.rebuild import rebuild_picture
 from adatok_cli.tokens.blocks.smoothing import smooth
+from adatok_cli.tokens.protocol import Coded, Plan, Slot
 from adatok_cli.tokens.range_coder import finish_encoding
-from adatok_cli.tokens.steps import Coded, Plan, Slot
 
 ERROR_PER_BIT = 0.1  # the squared error, in squared steps, that one bit must remove to be worth spending
-MAX_TAU = 1e6  # far past any difference that pictures can have; it keeps the arithmetic finite
 
 
 class BlockStorage:
     def __init__(self, layout: Layout, tau: float, step_per_tau: float, channel_scales: np.ndarray | None) -> None:
         """Only the encoder needs the backbone's `channel_scales`."""
-        self._layout, self._tau, self._channel_scales = layout, min(tau, MAX_TAU), channel_scales
+        self._layout, self._tau, self._channel_scales = layout, tau, channel_scales
         self._steps = step_table(tau * step_per_tau)
         self.model = priors.prior_model("blocks")
 
     def keep(self, plan: Plan, predicted: Picture | None) -> tuple[KeptBlocks, Picture]:
         assert self._channel_scales is not None
         grid = self._layout.rows, self._layout.columns
-        if predicted and plan.repeats:  # all that differs is the quantiser's own error, which is no change
+        # All that differs in a repeat is the quantiser's own error, which is no change; but tau 0 keeps even that.
+        if predicted and plan.repeats and self._tau:
             return KeptBlocks.empty(np.zeros(grid, bool)), predicted.extend()
         scales = np.ones(grid) if plan.scales is None else plan.scales.astype(np.float64)
         kept = KeptBlocks.empty(np.ones(grid, bool))
         kept.fineness[:] = _fineness(scales)
         held = predicted or Picture.empty(self._layout)
-        canvas = Canvas(kept.cells, kept.levels, held.samples, self._layout, priors.typical_bits("blocks"))
+        draft = Draft(kept.cells, kept.levels, held.samples, self._layout, priors.typical_bits("blocks"))
         steps = np.maximum(self._steps[0, 0] * scales, self._steps[-1, 0]) / (1 << STEP_SHIFT)
         channel_scales = np.rint(self._channel_scales * (1 << SCALE_SHIFT)).astype(np.int32)
         choose_tokens(
             np.empty(1, TOKEN),
             kept,
-            canvas,
+            draft,
             plan.content.samples,
             self._steps,
             self._tau * scales,

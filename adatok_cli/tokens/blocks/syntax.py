@@ -16,9 +16,9 @@ from adatok_cli.tokens.blocks.smoothing import MAX_SMOOTHING
 from adatok_cli.tokens.blocks.spatial import MODES, SMOOTH
 from adatok_cli.tokens.blocks.transform import SCANS
 from adatok_cli.tokens.kernel import inner, kernel
+from adatok_cli.tokens.protocol import LEVELS
 from adatok_cli.tokens.range_coder import Coder, Contexts, code_bit, code_count, code_raw, code_signed
 from adatok_cli.tokens.simd import scratch
-from adatok_cli.tokens.steps import LEVELS
 
 MAX_LEVEL = 32767
 SHAPES = 8  # luma of 4, 8 and 16, and chroma; from the reference, then from neighbouring samples

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from adatok_cli.picture import Layout
-from adatok_cli.tokens.kernel import inner
+from adatok_cli.tokens.kernel import inner, kernel
 from adatok_cli.tokens.motion.vectors import STILL, motion_of, scaled, vector_towards
-from adatok_cli.tokens.steps import Slot
+from adatok_cli.tokens.protocol import Slot
+from adatok_cli.tokens.simd import scratch
 
 ROOT_CELLS = 8  # the side of the largest block, in cells of 8x8 pixels
 DEPTHS = 4
@@ -97,6 +98,16 @@ def set_block(field: Field, known: np.ndarray, y: int, x: int, depth: int, choic
     for cell_y in range(y, min(y + side, known.shape[0])):
         for cell_x in range(x, min(x + side, known.shape[1])):
             known[cell_y, cell_x], field.depths[cell_y, cell_x], field.choices[cell_y, cell_x] = motion, depth, choice
+
+
+@kernel
+def hold_still(field: Field) -> None:
+    """Make the field a copy of its first reference."""
+    candidates, motion = scratch(np.int64, CANDIDATES), motion_of(STILL, 0)
+    for y in range(0, field.motions.shape[0], ROOT_CELLS):
+        for x in range(0, field.motions.shape[1], ROOT_CELLS):
+            list_candidates(field, field.motions, y, x, ROOT_CELLS, candidates)
+            set_block(field, field.motions, y, x, 0, SAME if candidates[0] == motion else FIRST, motion)
 
 
 @inner

@@ -8,7 +8,7 @@ import numpy as np
 
 from adatok_cli.picture import Picture
 from adatok_cli.tokens.motion.coarse import BLOCK, Pyramid, coarse_search, pyramid
-from adatok_cli.tokens.steps import LEVELS, Slot
+from adatok_cli.tokens.protocol import LEVELS, Slot
 
 GROUP_STEPS = 16
 CUT_MISFIT = 0.6  # a cut leaves at least this much error after motion, as a share of the picture's detail,

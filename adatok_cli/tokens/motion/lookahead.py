@@ -13,8 +13,8 @@ from adatok_cli.tokens.motion.groups import Source
 from adatok_cli.tokens.motion.interpolate import ROUGH_LUMA, fetch
 from adatok_cli.tokens.motion.trials import Pictures
 from adatok_cli.tokens.motion.vectors import STILL, VECTOR_BITS, components, motion_of
+from adatok_cli.tokens.protocol import Slot
 from adatok_cli.tokens.simd import scratch
-from adatok_cli.tokens.steps import Slot
 
 # A token's step is its level's scale, times its weight (itself and all that inherits it) to the power of -STRENGTH.
 # Theory puts the power at 0.5 and the scales at 1; on the training clips this split does better.

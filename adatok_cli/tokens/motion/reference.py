@@ -13,14 +13,14 @@ from adatok_cli.picture import Layout, Picture
 from adatok_cli.tokens import priors
 from adatok_cli.tokens.motion import syntax
 from adatok_cli.tokens.motion.denoise import denoise
-from adatok_cli.tokens.motion.field import Field, new_field
+from adatok_cli.tokens.motion.field import Field, hold_still, new_field
 from adatok_cli.tokens.motion.groups import Group, halving_order, split_into_groups
 from adatok_cli.tokens.motion.lookahead import Outlook, Window, look, step_scales
 from adatok_cli.tokens.motion.predict import predict
 from adatok_cli.tokens.motion.search import search_field
 from adatok_cli.tokens.motion.trials import SEARCH
+from adatok_cli.tokens.protocol import Coded, Plan, Slot, anchors_after
 from adatok_cli.tokens.range_coder import finish_encoding
-from adatok_cli.tokens.steps import Coded, Plan, Slot, anchors_after
 from adatok_cli.tokens.workers import Workers
 
 LOOKAHEAD_GROUPS = 2
@@ -61,6 +61,10 @@ class Motion:
     def search(self, plan: Plan, references: Sequence[Coded]) -> Field:
         assert plan.scales is not None
         field = new_field(self._layout, plan.slot, [reference.motion for reference in references])
+        # A repeated step keeps nothing, so it must be a plain copy. The search sees only luma and might mix colours.
+        if plan.repeats:
+            hold_still(field)
+            return field
         pictures = (references[0].held.samples, references[1].held.samples, plan.content.samples)
         steps = plan.scales * np.float32(self._step_levels)
         search_field(

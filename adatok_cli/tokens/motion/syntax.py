@@ -26,9 +26,9 @@ from adatok_cli.tokens.motion.vectors import (
     side_vector,
     vector_towards,
 )
+from adatok_cli.tokens.protocol import LEVELS
 from adatok_cli.tokens.range_coder import Coder, Contexts, code_bit, code_count, code_signed
 from adatok_cli.tokens.simd import scratch
-from adatok_cli.tokens.steps import LEVELS
 
 OFFSET_BINS = 14
 MAX_OFFSET = 2 * VECTOR_LIMIT

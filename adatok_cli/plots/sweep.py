@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from adatok_cli.calibration import Calibration, Point
-from adatok_cli.pictures.figure import ACCENT_COLOUR, MAIN_COLOUR, saved_figure
+from adatok_cli.plots.figure import ACCENT_COLOUR, MAIN_COLOUR, saved_figure
 
 
 def plot_sweep(calibration: Calibration, title: str, target: Path, *, force: bool) -> None:

@@ -1,1 +1,0 @@
-"""Pictures of what the codec did: plots, and the mask drawn on frames."""
