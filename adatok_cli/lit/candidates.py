@@ -16,13 +16,14 @@ from adatok_cli.lit.canvas import Canvas, Images, PixelCanvas
 from adatok_cli.lit.flow import blur, warp
 from adatok_cli.picture import Picture
 from adatok_cli.tokens.motion.align import align
-from adatok_cli.tokens.motion.coarse import pyramid
+from adatok_cli.tokens.motion.coarse import BLOCK, Pyramid, pyramid
 
 CANDIDATES = {"last-kept": 5, "motion": 1}
 UNIT_PER_STEP = 0.2
 SOFT_LIMIT_UNITS = 1.5
 # Under motion, steps that keep less than this are all but predicted from each other, so they hold nothing new.
 LEAST_NEARBY_KEEP_RATE = 0.05
+STILL_LEVELS = 1.0
 LOOK_AHEAD_STEPS = 6
 # The future is carried backwards once for this many steps, counted from the restart.
 SWEEP_STEPS = 6
@@ -67,16 +68,24 @@ def _from_neighbours(nearby: Sequence[HeldStep], backbone: Invertible, unit: flo
     if np.mean([each.mask.mean() for each in nearby]) < LEAST_NEARBY_KEEP_RATE:
         return Guesses(step, nearby)
     others = [other.picture for other in sides if other.picture is not None]
-    if all(all(map(np.array_equal, other.planes, picture.planes)) for other in others):
+    own, theirs = pyramid(picture), [pyramid(other) for other in others]
+    # Changing a token in one frame of a still stretch would be flicker, however slight.
+    moving = np.all([_change_levels(own, other) >= STILL_LEVELS for other in theirs], 0)
+    if not (others and moving.any()):
         return Guesses(step, nearby)
-    own = pyramid(picture)
-    aligned = [align(picture, other, (own, pyramid(other))).samples for other in others]
+    aligned = [align(picture, other, (own, small)).samples for other, small in zip(others, theirs, strict=True)]
     mean = Picture(picture.layout, (aligned[0] + aligned[-1]) >> 1)
     held = torch.from_numpy(backbone.to_latents(picture))
-    difference = torch.from_numpy(backbone.to_latents(mean)).sub_(held)
+    difference = torch.from_numpy(backbone.to_latents(mean)).sub_(held).mul_(torch.from_numpy(moving)[..., None])
     # A small difference in a channel may be coding error; a large one is a real change, and must not be averaged.
     limits = torch.from_numpy(backbone.channel_scales) * (SOFT_LIMIT_UNITS * unit)
     return Guesses(step, nearby, held, difference.div_((difference / limits).square_().add_(1))[None])
+
+
+def _change_levels(first: Pyramid, second: Pyramid) -> np.ndarray:
+    """[rows, columns]: each token's mean absolute change of luma at half size, in 8-bit levels."""
+    lines = np.abs(first[0] - second[0]).reshape(len(first[0]) // BLOCK, BLOCK, -1).sum(1, dtype=np.int16)
+    return lines.reshape(len(lines), -1, BLOCK).mean(2) / (BLOCK * 8)  # a pyramid has 3 more bits
 
 
 def _from_kept_tokens(windows: Iterator[tuple[HeldStep, ...]], canvas: Canvas) -> Iterator[Guesses]:

@@ -1,0 +1,113 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from adatok_cli.backbones.lite import Lite
+from adatok_cli.cli.app import run
+from adatok_cli.lit.files import config_for
+from adatok_cli.lit.model import Lit
+from adatok_cli.training import job, lit_task
+from adatok_cli.training.excerpts import Framing, VideoExcerpt
+from adatok_cli.training.optimiser import Soap
+
+CPU = torch.device("cpu")
+QUICK = ["--minutes", "0.02", "--frames", "6", "--crop", "64", "--device", "cpu"]
+
+
+@pytest.mark.parametrize("network", ["lit", "agnostic", "restorer"])
+def test_train_writes_weights_and_reports_on_a_clip_it_held_back(footage, tmp_path, capsys, network):
+    videos, weights = [str(footage[name]) for name in ("carphone_pristine", "bikes")], tmp_path / "own.safetensors"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("adatok_cli.training.excerpts.WANTED_EXCERPTS", 2)
+        assert run(["train", *videos, "-o", str(weights), "--network", network, "--json", *QUICK]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["steps"] > 0 and [clip["input"] for clip in report["held_back"]] == videos[1:]
+    assert np.isfinite(report["gain_db"]["default"])
+    assert {path.suffix for path in Path(f"{weights}.cache").iterdir()} == {".npy"}
+    if network != "restorer":
+        tokens = str(tmp_path / "a.adatok")
+        assert run(["encode", videos[0], "-o", tokens, "--duration", "0.2", "--reference", "last-kept"]) == 0
+        assert run(["decode", tokens, "-o", str(tmp_path / "a.y4m"), "--lit", str(weights)]) == 0
+
+
+def test_an_interrupted_run_resumes_without_encoding_again(footage, tmp_path, monkeypatch):
+    monkeypatch.setattr("adatok_cli.training.excerpts.WANTED_EXCERPTS", 1)
+    settings = job.TrainSettings("lite", "lit", "small", Framing(6, 64, None), 5, 1e-6, tmp_path / "cache", "cpu")
+    arguments = [footage["carphone_pristine"]], tmp_path / "own.safetensors"
+
+    def interrupt(stage, done, total):
+        if stage == "steps" and done == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        job.train(*arguments, settings, force=False, progress=interrupt)
+    assert not arguments[1].exists()
+    monkeypatch.setattr("adatok_cli.training.excerpts.read_excerpt", None)
+    result = job.train(*arguments, replace(settings, minutes=1e-4), force=False, progress=lambda *_: None)
+    assert result.fitted.resumed_at_step == 3 and arguments[1].exists()
+
+
+def test_bad_input_gets_one_line_and_no_output(footage, tmp_path, capsys):
+    video, target, text = str(footage["bikes"]), str(tmp_path / "own.safetensors"), tmp_path / "notes.mp4"
+    text.write_text("not a video")
+    for code, words, arguments in [
+        (1, "notes.mp4", [video, str(text), "-o", target]),
+        (1, "absent.mp4", [str(tmp_path / "absent.mp4"), "-o", target]),
+        (1, "exists", [video, "-o", str(text)]),
+        (2, "--minutes", [video, "-o", target, "--minutes", "nan"]),
+    ]:
+        assert run(["train", *arguments]) == code
+        (line,) = capsys.readouterr().err.splitlines()
+        assert words in line
+    assert list(tmp_path.iterdir()) == [text]
+
+
+@pytest.mark.parametrize(("videos", "each", "held"), [(1, 1, 0), (1, 9, 1), (2, 3, 1), (20, 1, 3), (139, 1, 6)])
+def test_nothing_held_back_is_trained_on(videos, each, held):
+    plans = [[VideoExcerpt(Path(str(video)), start) for start in range(each)] for video in range(videos)]
+    training, held_back = job._split(plans)
+    assert training and len(held_back) == held and not set(training) & set(held_back)
+    assert videos == 1 or not {excerpt.video for excerpt in training} & {excerpt.video for excerpt in held_back}
+
+
+class Toy:
+    """A backbone without an exact way back, whose pixels depend on its first channel alone."""
+
+    spec = replace(Lite.spec, channels=2, default_tau=0.3, step_per_tau=0.5, weights_hash="1" * 16)
+
+    def render(self, latents):
+        return latents[..., 0].tanh()
+
+
+def toy_task():
+    torch.manual_seed(0)
+    random = np.random.default_rng(0)
+    time, rows, columns, channels = np.indices((14, 8, 8, 2))
+    waves = [np.sin(rows * a + (columns + time * b) / 2 + channels) for a, b in random.uniform(0.1, 0.5, (4, 2))]
+    task = lit_task.LitTask(Lit(config_for(Toy(), "small", agnostic=False)), Toy(), waves, CPU)
+    return task, [example for _ in range(6) if (example := task.example(random))]
+
+
+def test_training_learns_to_beat_copying(monkeypatch):
+    monkeypatch.setitem(lit_task.BATCH_CROPS, "cpu", 2)
+    (task, pool), random = toy_task(), np.random.default_rng(0)
+    optimiser = Soap(task.network.parameters())
+    before = task.loss(pool, np.random.default_rng(1)).item()
+    for _ in range(40):
+        task.loss(pool, random).backward()
+        optimiser.step(1e-3)
+    assert task.loss(pool, np.random.default_rng(1)).item() < 0.6 * before
+
+
+def test_the_pixel_loss_reaches_lit_through_the_decoder(monkeypatch):
+    (task, pool), gradients = toy_task(), []
+    for share in (0, 1):
+        monkeypatch.setitem(lit_task.RENDER_SHARE, "cpu", share)
+        loss = task.loss(pool, np.random.default_rng(0))
+        gradients += torch.autograd.grad(loss, task.network.heads["last-kept"].bias)
+    first_channel_moved, second_channel_moved = (gradients[1] - gradients[0]).view(-1, 2).abs().sum(0) > 1e-6
+    assert first_channel_moved and not second_channel_moved
