@@ -51,6 +51,22 @@ def _filter(
 @inner
 def fetch(samples: np.ndarray, layout: Layout, plane: int, row: int, column: int, packed: int, out: np.ndarray) -> None:
     """Fill `out` with one plane of the token at (row, column), displaced by a vector. Any vector is safe."""
+    fetch_lines(samples, layout, plane, row, column, packed, 0, 8 if plane > 0 else 16, out)
+
+
+@inner
+def fetch_lines(
+    samples: np.ndarray,
+    layout: Layout,
+    plane: int,
+    row: int,
+    column: int,
+    packed: int,
+    top: int,
+    lines: int,
+    out: np.ndarray,
+) -> None:
+    """As `fetch`, for `lines` lines from the token's line `top`. They go to the start of `out`."""
     side, shift, before = (8, 3, 1) if plane > 0 else (16, 2, 1 if plane else 3)
     right, down = components(packed)
     phase_x, phase_y = right & (1 << shift) - 1, down & (1 << shift) - 1
@@ -58,13 +74,13 @@ def fetch(samples: np.ndarray, layout: Layout, plane: int, row: int, column: int
     x = min(max(column * side + (right >> shift), 4 - MARGIN), layout.columns * side + 4)
     y = min(max(row * side + (down >> shift), 4 - MARGIN), layout.rows * side + 4)
     stride = layout.stride
-    at = layout.origins[max(plane, 0)] + y * stride + x
+    at = layout.origins[max(plane, 0)] + (y + top) * stride + x
     if phase_x and phase_y:
         across = scratch(np.int16, 368)  # 23 lines
-        _filter(samples, at - before * stride, stride, 1, plane, phase_x, side + 2 * before + 1, across)
-        _filter(across, before * LINE, LINE, LINE, plane, phase_y, side, out)
+        _filter(samples, at - before * stride, stride, 1, plane, phase_x, lines + 2 * before + 1, across)
+        _filter(across, before * LINE, LINE, LINE, plane, phase_y, lines, out)
     elif phase_x or phase_y:
-        _filter(samples, at, stride, 1 if phase_x else stride, plane, phase_x + phase_y, side, out)
+        _filter(samples, at, stride, 1 if phase_x else stride, plane, phase_x + phase_y, lines, out)
     else:
-        for line in range(side):
+        for line in range(lines):
             store(out, line * LINE, load(samples, at + line * stride, LINE))

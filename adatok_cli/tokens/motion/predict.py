@@ -4,7 +4,7 @@ import numpy as np
 
 from adatok_cli.picture import Layout, Picture
 from adatok_cli.tokens.kernel import inlined, inner, kernel
-from adatok_cli.tokens.motion.interpolate import LINE, fetch
+from adatok_cli.tokens.motion.interpolate import LINE, fetch_lines
 from adatok_cli.tokens.motion.vectors import side_vector
 from adatok_cli.tokens.simd import load, scratch, store, widen, zeros
 
@@ -25,6 +25,8 @@ def _windows() -> np.ndarray:
 
 
 WINDOWS = _windows()
+_TOPS, _ENDS = (WINDOWS > 0).argmax(2), LINE - (WINDOWS[..., ::-1] > 0).argmax(2)
+REACHES = np.stack([_TOPS, _ENDS - _TOPS], 2)
 References = tuple[np.ndarray, np.ndarray]  # the samples of a step's two reference pictures
 
 
@@ -36,14 +38,22 @@ def predict(motions: np.ndarray, first: Picture, second: Picture) -> Picture:
 
 @inner
 def _fetch_motion(
-    references: References, layout: Layout, plane: int, row: int, column: int, motion: int, out: np.ndarray
+    references: References,
+    layout: Layout,
+    plane: int,
+    row: int,
+    column: int,
+    motion: int,
+    top: int,
+    lines: int,
+    out: np.ndarray,
 ) -> None:
     first, second = side_vector(motion, 0), side_vector(motion, 1)
-    fetch(references[0 if first else 1], layout, plane, row, column, first if first else second, out)
+    fetch_lines(references[0 if first else 1], layout, plane, row, column, first if first else second, top, lines, out)
     if first and second:
         other = scratch(np.int16, 256)
-        fetch(references[1], layout, plane, row, column, second, other)
-        for at in range(0, 128 if plane else 256, LINE):
+        fetch_lines(references[1], layout, plane, row, column, second, top, lines, other)
+        for at in range(0, lines * LINE, LINE):
             store(out, at, load(out, at, LINE) + load(other, at, LINE) + 1 >> 1)
 
 
@@ -65,14 +75,23 @@ def _gather(motions: np.ndarray, row: int, column: int, distinct: np.ndarray, ce
 
 
 @inner
-def _accumulate(block: np.ndarray, cells: int, chroma: int, sums: np.ndarray) -> None:
-    for line in range(8 if chroma else 16):
+def _lines_reached(cells: int, chroma: int) -> tuple[int, int]:
+    """The first line on which any of the cells has a share, and how many lines follow up to the last."""
+    cell_rows = 0
+    for cell_row in range(4):
+        cell_rows |= int(cells >> 4 * cell_row & 15 != 0) << cell_row
+    return REACHES[chroma, cell_rows, 0], REACHES[chroma, cell_rows, 1]
+
+
+@inner
+def _accumulate(block: np.ndarray, cells: int, chroma: int, top: int, lines: int, sums: np.ndarray) -> None:
+    for line in range(top, top + lines):
         weights = zeros(16, 16)
         for cell_row in range(4):
             across = load(WINDOWS, (chroma * 16 + (cells >> 4 * cell_row & 15)) * LINE, LINE)
             weights = weights + across * WINDOWS[chroma, 1 << cell_row, line]
         at = line * LINE
-        store(sums, at, load(sums, at, LINE) + widen(load(block, at, LINE)) * widen(weights))
+        store(sums, at, load(sums, at, LINE) + widen(load(block, at - top * LINE, LINE)) * widen(weights))
 
 
 @inlined
@@ -92,9 +111,10 @@ def predict_picture(motions: np.ndarray, references: References, layout: Layout,
                 if count > 1:
                     sums[:] = 2048
                 for index in range(count):
-                    _fetch_motion(references, layout, plane, row, column, distinct[index], block)
+                    top, lines = _lines_reached(cells[index], min(plane, 1))
+                    _fetch_motion(references, layout, plane, row, column, distinct[index], top, lines, block)
                     if count > 1:
-                        _accumulate(block, cells[index], min(plane, 1), sums)
+                        _accumulate(block, cells[index], min(plane, 1), top, lines, sums)
                 if count > 1:
                     for at in range(0, 128 if plane else 256, LINE):
                         store(block, at, load(sums, at, LINE) >> 12)

@@ -31,8 +31,8 @@ DESCENT_STEPS = 2
 # Fitted on the training clips. The tuples go by depth.
 KNEE_STEPS = 0.6  # an error of more than this share of the quantiser's step is expected to be coded
 ERROR_WEIGHT = 2.1  # half the bits that a coefficient costs for each further step of error
-WORTH_SEARCHING_BITS = (60, 40, 30, 40)  # a block that already costs less keeps its best candidate
-WORTH_SPLITTING_BITS = (40, 40, 50)
+WORTH_SEARCHING_BITS = (150, 80, 50, 60)  # a block that already costs less keeps its best candidate
+WORTH_SPLITTING_BITS = (100, 80, 80)
 SPLIT_PENALTY_BITS = (1, 1, 3)
 
 
