@@ -1,8 +1,11 @@
 """Running a network on whichever device there is: precision, batches and copies."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from itertools import islice
+from threading import Lock
 from typing import TypeVar
 
 import torch
@@ -15,6 +18,8 @@ Result = TypeVar("Result")
 
 GPU_BATCH_TOKENS = 1 << 17  # 16 frames of 1080p with lite
 MAX_BATCH_STEPS = 16
+
+_SETTING_THREADS = Lock()
 
 
 def fast_dtype(device: torch.device, *, training: bool) -> torch.dtype:
@@ -31,6 +36,29 @@ def fast_precision(network: nn.Module) -> Iterator[torch.dtype]:
     dtype = fast_dtype(weights.device, training=weights.requires_grad)
     with nullcontext() if dtype == torch.float32 else torch.autocast(weights.device.type, dtype):
         yield dtype
+
+
+def side_by_side(run: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """Map in order, an item to a core. Small operations lose much of their time when split between cores."""
+    pool = ThreadPoolExecutor(threads, initializer=_keep_to_one_core)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(run, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _keep_to_one_core() -> None:
+    """Torch's setting is for the calling thread and all later ones, so another thread puts it back for those."""
+    with _SETTING_THREADS, ThreadPoolExecutor(1) as other:
+        usual = torch.get_num_threads()
+        torch.set_num_threads(1)
+        other.submit(torch.set_num_threads, usual)
 
 
 def batch_steps(device: torch.device, tokens_per_step: int, cpu_batch_tokens: int) -> int:

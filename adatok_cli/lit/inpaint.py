@@ -15,7 +15,7 @@ from adatok_cli.lit.hardware import batch_steps, fast_precision, in_batches, upl
 from adatok_cli.lit.model import Lit, Memory, correction, within_bound
 from adatok_cli.picture import SAMPLE_MAX, SAMPLE_MIDDLE
 
-CPU_BATCH_TOKENS = 1 << 15
+CPU_BATCH_TOKENS = 1 << 13
 
 
 class Inpainter:

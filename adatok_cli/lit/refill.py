@@ -50,5 +50,5 @@ def refill_run(
         if isinstance(backbone, Restorable) and coding.storage == "blocks" and coding.tau > 0:
             restorer = load_restorer(backbone.restorer, resolve_device(device))
             refilled = stack.enter_context(prefetch(refilled, int(threads > 1)))
-            refilled = restore_run(refilled, restorer, backbone.spec, coding)
+            refilled = restore_run(refilled, restorer, backbone.spec, coding, threads)
         yield from refilled

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from adatok_cli.coding import BackboneSpec, Coding, HeldStep
-from adatok_cli.lit.hardware import batch_steps, in_batches, upload
+from adatok_cli.lit.hardware import batch_steps, in_batches, side_by_side, upload
 from adatok_cli.lit.restorer import (
     CELL_VALUES,
     CELLS_PER_TOKEN,
@@ -32,7 +32,7 @@ class _Work:
 
 
 def restore_run(
-    steps: Iterable[HeldStep], restorer: Restorer, spec: BackboneSpec, coding: Coding
+    steps: Iterable[HeldStep], restorer: Restorer, spec: BackboneSpec, coding: Coding, threads: int = 1
 ) -> Iterator[HeldStep]:
     """A token whose surroundings did not change keeps its last result: that saves the work, and it cannot flicker."""
     device = next(restorer.parameters()).device
@@ -51,8 +51,12 @@ def restore_run(
             restored[_in_cells(wanted)] = samples[_in_cells(wanted, within=seen)]
         return list(zip(batch, restored.cpu(), strict=True))
 
+    if device.type == "cpu" and threads > 1:
+        results = side_by_side(lambda work: restore([work])[0], _plan(steps), threads)
+    else:
+        results = in_batches(_plan(steps), lambda work: batch_steps(device, work.stale.size, 1), restore)
     last: Tensor | None = None
-    for work, cells in in_batches(_plan(steps), lambda work: batch_steps(device, work.stale.size, 1), restore):
+    for work, cells in results:
         if last is not None and not work.stale.all():
             unchanged = torch.from_numpy(~work.stale)
             _by_token(cells)[unchanged] = _by_token(last)[unchanged]

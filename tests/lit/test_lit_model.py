@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from adatok_cli.lit import files
 from adatok_cli.lit.attention import HISTORY_STEPS, RADIUS_TOKENS
 from adatok_cli.lit.features import feature_count
 from adatok_cli.lit.flow import blur, estimate_flow
-from adatok_cli.lit.hardware import in_batches
+from adatok_cli.lit.hardware import in_batches, side_by_side
 from adatok_cli.lit.model import Lit
 from adatok_cli.weights import shipped_path
 
@@ -124,3 +125,11 @@ def test_bad_weights_files_are_refused(lit, tmp_path):
     for name, words in refusals.items():
         with pytest.raises(WeightsError, match=words):
             load(name)
+
+
+def test_work_side_by_side_keeps_its_order_and_leaves_torchs_threads_alone():
+    usual = torch.get_num_threads()
+    results = list(side_by_side(lambda item: (item, torch.get_num_threads()), range(9), 3))
+    assert results == [(item, 1) for item in range(9)]
+    with ThreadPoolExecutor(1) as later:
+        assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == usual
