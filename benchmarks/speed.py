@@ -96,7 +96,7 @@ def measure(clip: Path, case: Case) -> dict[str, str]:
     for name, command in commands(videos, case).items():
         seconds, peak_mib = cost(*command)
         cells[name] = f"{seconds / peer_seconds:.2f}× ({seconds:.1f} s, {peak_mib:,.0f} MiB)"
-        print(f"{case}: {name}: {cells[name]}", file=sys.stderr)
+        print(f"{case.size}, x264 {peer_seconds:.1f} s: {name}: {cells[name]}", file=sys.stderr)
     return cells
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -51,10 +52,16 @@ def restore_run(
             restored[_in_cells(wanted)] = samples[_in_cells(wanted, within=seen)]
         return list(zip(batch, restored.cpu(), strict=True))
 
+    def size_for(work: _Work) -> int:
+        return batch_steps(device, work.stale.size, CPU_STRIP_TOKENS)
+
+    results: Iterator[tuple[_Work, Tensor]]
     if device.type == "cpu" and threads > 1:
-        results = side_by_side(lambda work: restore([work])[0], _plan(steps), threads)
+        plan = _plan(steps)
+        batches = ([first, *islice(plan, size_for(first) - 1)] for first in plan)
+        results = chain.from_iterable(side_by_side(restore, batches, threads))
     else:
-        results = in_batches(_plan(steps), lambda work: batch_steps(device, work.stale.size, 1), restore)
+        results = in_batches(_plan(steps), size_for, restore)
     last: Tensor | None = None
     for work, cells in results:
         if last is not None and not work.stale.all():
