@@ -10,6 +10,8 @@ import sys
 def main() -> None:
     # The codec spreads its own work over --threads. A pool for each matrix product would only slow the start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Importing torch and numba makes many lasting objects, and coding leaves no cycles, so searching often is waste.
+    gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as on stderr: a narrow locale is no reason to fail
     try:

@@ -22,7 +22,7 @@ CANDIDATES = {"last-kept": 5, "motion": 1}
 UNIT_PER_STEP = 0.2
 SOFT_LIMIT_UNITS = 1.5
 # Under motion, steps that keep less than this are all but predicted from each other, so they hold nothing new.
-LEAST_NEARBY_KEEP_RATE = 0.15
+LEAST_NEARBY_KEEP_RATE = 0.1
 STILL_LEVELS = 1.0
 LOOK_AHEAD_STEPS = 6
 # The future is carried backwards once for this many steps, counted from the restart.
@@ -47,7 +47,7 @@ def guess_run(steps: Iterable[HeldStep], canvas: Canvas, spec: BackboneSpec, cod
     if coding.reference == "motion":
         assert isinstance(canvas, PixelCanvas)
         return (_from_neighbours(nearby, canvas.backbone, unit_for(spec, coding)) for nearby in _windows(steps, 1))
-    return _from_kept_tokens(_windows(steps, LOOK_AHEAD_STEPS), canvas)
+    return _from_kept_tokens(_windows(steps, LOOK_AHEAD_STEPS), canvas, hold_still=coding.storage == "blocks")
 
 
 def _windows(steps: Iterable[HeldStep], ahead: int) -> Iterator[tuple[HeldStep, ...]]:
@@ -88,8 +88,14 @@ def _change_levels(first: Pyramid, second: Pyramid) -> np.ndarray:
     return lines.reshape(len(lines), -1, BLOCK).mean(2) / (BLOCK * 8)  # a pyramid has 3 more bits
 
 
-def _from_kept_tokens(windows: Iterator[tuple[HeldStep, ...]], canvas: Canvas) -> Iterator[Guesses]:
-    """The kept tokens before and after, both carried along the motion and as they are, and a smoothed picture."""
+def _from_kept_tokens(
+    windows: Iterator[tuple[HeldStep, ...]], canvas: Canvas, *, hold_still: bool
+) -> Iterator[Guesses]:
+    """The kept tokens before and after, both carried along the motion and as they are, and a smoothed picture.
+
+    `hold_still` offers nothing for a token that has never changed and is not about to. Where tau is as low as blocks
+    have it, such a token is truly still, and the motion of a neighbour would only blur it.
+    """
     forwards = _Carrier(canvas)
     replaced, previous = None, None
     while sweep := list(islice(windows, SWEEP_STEPS)):
@@ -112,7 +118,7 @@ def _from_kept_tokens(windows: Iterator[tuple[HeldStep, ...]], canvas: Canvas) -
             guesses = [from_past, from_future, _next_kept(held, nearby[2:], canvas), replaced, smoothed]
             differences = torch.stack(guesses).sub_(held)
             # Where nothing changes, nothing is filtered either, so still areas cannot flicker.
-            differences[-1] *= differences[2:4].any(-1).any(0)[..., None]
+            differences[0 if hold_still else -1 :] *= differences[2:4].any(-1).any(0)[..., None]
             yield Guesses(step, nearby, held, differences)
 
 

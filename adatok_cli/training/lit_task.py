@@ -26,6 +26,9 @@ from adatok_cli.training.variations import (
 )
 
 LAST_KEPT_STEPS, MOTION_STEPS = 12, 33
+# Of the examples; the rest are stored exactly. The first two are for a backbone that is stored as blocks.
+MOTION_SHARE, LAST_KEPT_BLOCKS_SHARE = 0.3, 0.4
+QUANTISED_SHARE = 0.4
 CROPS = {"last-kept": (4, 7, 7), "motion": (4, 10, 10)}  # steps, rows, columns
 BATCH_CROPS = {"cpu": 8, "cuda": 64, "mps": 32}
 MINOR_LOSS_WEIGHT = 0.1
@@ -76,8 +79,8 @@ class LitTask:
         if self.agnostic:
             return self._stand_in_example(random)
         backbone, spec, chance = self.backbone, self.backbone.spec, random.random()
-        if isinstance(backbone, Invertible) and chance < 0.62:
-            reference, steps = ("motion", MOTION_STEPS) if chance < 0.5 else ("last-kept", LAST_KEPT_STEPS)
+        if isinstance(backbone, Invertible) and chance < MOTION_SHARE + LAST_KEPT_BLOCKS_SHARE:
+            reference, steps = ("motion", MOTION_STEPS) if chance < MOTION_SHARE else ("last-kept", LAST_KEPT_STEPS)
             frames, shape = as_frames(varied_pixels(self.excerpts, self.backbone, steps, random))
             coding = choose_coding(self.backbone, random_tau(spec, random), reference, False)
             truth = np.stack(list(self.backbone.encode(frames, shape)))
@@ -89,7 +92,7 @@ class LitTask:
             else:
                 truth = varied_latents(self.excerpts, LAST_KEPT_STEPS, SIDE_TOKENS, random)
             tau = tau_keeping(truth, random.uniform(*KEEP_RATES)) if random.random() < 0.7 else random_tau(spec, random)
-            coding = choose_coding(self.backbone, tau, "last-kept", chance > 0.4)
+            coding = choose_coding(self.backbone, tau, "last-kept", chance > QUANTISED_SHARE)
             held = held_from_latents(truth, spec, coding)
         return self._example(truth, held, spec, coding, canvas_for(self.backbone), self.bands, random)
 

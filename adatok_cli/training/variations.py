@@ -12,7 +12,7 @@ from adatok_cli.media import FrameShape, Planes
 from adatok_cli.picture import TOKEN_PIXELS
 from adatok_cli.training.screens import screen_clip
 
-STILL_SHARE, CUT_SHARE, SCREEN_SHARE, NOISY_SHARE = 0.04, 0.06, 0.12, 0.15
+STILL_SHARE, CUT_SHARE, SCREEN_SHARE, NOISY_SHARE = 0.04, 0.06, 0.2, 0.15
 SIDE_PIXELS = 12 * TOKEN_PIXELS
 SIDE_TOKENS = 16
 PIXEL_DEPTH = 10  # zooming gives values between the 8-bit levels, as deep sources have

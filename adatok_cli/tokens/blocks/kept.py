@@ -14,7 +14,7 @@ AREA_SHIFT = 1  # tokens share a quantiser step in squares of 2 to this power
 FINENESSES = 20  # each makes the step a quarter of an octave finer
 STEP_SHIFT = 4  # steps are in 16ths of a sample
 FROM_REFERENCE = 0  # the mode of a block that corrects its reference; other modes predict from neighbouring samples
-CHROMA_STEP = 13  # in 16ths of luma's
+CHROMA_STEP = 12  # in 16ths of luma's
 
 
 class KeptBlocks(NamedTuple):

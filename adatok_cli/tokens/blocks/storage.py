@@ -20,7 +20,9 @@ from adatok_cli.tokens.blocks.smoothing import smooth
 from adatok_cli.tokens.protocol import Coded, Plan, Slot
 from adatok_cli.tokens.range_coder import finish_encoding
 
-ERROR_PER_BIT = 0.1  # the squared error, in squared steps, that one bit must remove to be worth spending
+# The squared error, in squared steps, that one bit must remove to be worth spending. It goes by level in the group,
+# since what the first levels store is inherited by the rest.
+ERROR_PER_BIT = (0.075, 0.105, 0.14, 0.155, 0.17, 0.18)
 
 
 class BlockStorage:
@@ -50,7 +52,7 @@ class BlockStorage:
             plan.content.samples,
             self._steps,
             self._tau * scales,
-            1 / (ERROR_PER_BIT * steps**2),
+            1 / (ERROR_PER_BIT[plan.slot.level] * steps**2),
             channel_scales,
             plan.slot.level,
         )
@@ -101,6 +103,6 @@ def _fineness(scales: np.ndarray) -> np.ndarray:
         return np.add.reduceat(np.add.reduceat(values, rows, 0), columns, 1)
 
     wanted = 2 * np.log2(area_sums(scales**-2) / area_sums(np.ones_like(scales)))
-    usual = np.rint(np.median(wanted))
+    usual = np.rint(np.sort(wanted, None)[wanted.size // 2])  # np.median is slow to import, and to call
     # Each change costs bits, so areas depart from the usual value only by twos.
     return np.clip(usual + 2 * np.rint((wanted - usual) / 2), 0, FINENESSES - 1)

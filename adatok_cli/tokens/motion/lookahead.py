@@ -18,8 +18,8 @@ from adatok_cli.tokens.simd import scratch
 
 # A token's step is its level's scale, times its weight (itself and all that inherits it) to the power of -STRENGTH.
 # Theory puts the power at 0.5 and the scales at 1; on the training clips this split does better.
-STRENGTH = 0.15
-LEVEL_SCALES = (0.62, 0.8, 0.87, 0.95, 1.03, 1.2)
+STRENGTH = 0.18
+LEVEL_SCALES = (0.62, 0.81, 0.86, 0.9, 0.95, 1.02)
 NEWS_STEPS = 0.25  # a token that differs from its reference by this share of a step inherits half of it
 
 

@@ -25,7 +25,7 @@ from adatok_cli.tokens.workers import Workers
 
 LOOKAHEAD_GROUPS = 2
 DENOISED_LEVELS = 2  # restarts and the last step of each group; its middle too would gain 0.2%
-DENOISE_REACH_STEPS = 4
+DENOISE_REACH_STEPS = 8
 LEVELS_PER_UNIT = 128  # 8-bit levels in one unit of the latents' range of -1 to 1
 
 

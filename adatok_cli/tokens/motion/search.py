@@ -29,8 +29,8 @@ from adatok_cli.tokens.simd import scratch
 UNLIMITED = 1e30
 DESCENT_STEPS = 2
 # Fitted on the training clips. The tuples go by depth.
-KNEE_STEPS = 0.6  # an error of more than this share of the quantiser's step is expected to be coded
-ERROR_WEIGHT = 2.1  # half the bits that a coefficient costs for each further step of error
+KNEE_STEPS = 0.5  # an error of more than this share of the quantiser's step is expected to be coded
+ERROR_WEIGHT = 2.5  # half the bits that a coefficient costs for each further step of error
 WORTH_SEARCHING_BITS = (150, 80, 50, 60)  # a block that already costs less keeps its best candidate
 WORTH_SPLITTING_BITS = (100, 80, 80)
 SPLIT_PENALTY_BITS = (1, 1, 3)
