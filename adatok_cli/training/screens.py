@@ -2,6 +2,7 @@
 blurs it."""
 
 from functools import cache
+from io import BytesIO
 from pathlib import Path
 from string import ascii_letters, ascii_lowercase, digits
 
@@ -11,12 +12,15 @@ from PIL import Image, ImageDraw, ImageFont
 
 FONTS = ("DejaVuSans", "DejaVuSans-Bold", "DejaVuSansMono", "DejaVuSerif", "STIXGeneral", "STIXGeneralItalic", "cmr10")
 LETTERS = list(ascii_lowercase * 6 + ascii_letters + digits + ".,-()" * 2 + " " * 45)
+# Most recordings have been compressed once. A network that knows only clean text takes their ringing for its own.
+COMPRESSED_SHARE = 0.8
 
 
 def screen_clip(frames: int, side: int, random: np.random.Generator) -> np.ndarray:
     """[frames, 3, side, side] YUV 4:4:4 in 0 to 255: a page that rests and scrolls, under a bar and a pointer."""
-    page = _page(side, 3 * side, random)
-    bar = _page(side, int(random.integers(1, side // 4)), random)
+    quality = int(random.integers(40, 96)) if random.random() < COMPRESSED_SHARE else None
+    page = _planes(_page(side, 3 * side, random), quality, random)
+    bar = _planes(_page(side, int(random.integers(1, side // 4)), random), quality, random)
     speed = int(random.choice([0, 1, 2, 5, 11, 24]))
     moving = np.repeat(random.random(frames) < 0.6, random.integers(1, 8))[:frames]
     tops = np.cumsum(moving * speed) % (2 * side)
@@ -28,7 +32,7 @@ def screen_clip(frames: int, side: int, random: np.random.Generator) -> np.ndarr
     return clip
 
 
-def _page(width: int, height: int, random: np.random.Generator) -> np.ndarray:
+def _page(width: int, height: int, random: np.random.Generator) -> Image.Image:
     def colour(low: int, high: int) -> tuple[int, ...]:
         return tuple(int(level) for level in np.resize(random.integers(low, high, random.choice([1, 1, 3])), 3))
 
@@ -49,6 +53,18 @@ def _page(width: int, height: int, random: np.random.Generator) -> np.ndarray:
             draw.text((left, top), "".join(random.choice(LETTERS, 2 * width // size)), ink, font)
             top += size + size // 4
         top += int(random.integers(0, 30))
+    return image
+
+
+def _planes(image: Image.Image, jpeg_quality: int | None, random: np.random.Generator) -> np.ndarray:
+    if random.random() < 0.4:  # coloured fringes, as sub-pixel text has
+        pixels = np.asarray(image, np.float32)
+        for channel, shift in ((0, 1), (2, -1)):
+            pixels[..., channel] += (np.roll(pixels[..., channel], shift, 1) - pixels[..., channel]) / 3
+        image = Image.fromarray(pixels.round().astype(np.uint8))
+    if jpeg_quality:
+        image.save(file := BytesIO(), "JPEG", quality=jpeg_quality)
+        image = Image.open(file)
     planes = np.asarray(image.convert("YCbCr"), np.float32).transpose(2, 0, 1)
     return planes * np.float32(219 / 255) + 16  # video's limited range
 
