@@ -135,11 +135,11 @@ def test_motion_drops_the_tokens_of_a_moving_camera():
 
 
 def test_size_and_quality_fall_as_tau_rises(carphone):
-    results = [round_trip(carphone, tau=0.005 * 2**octave) for octave in range(8)]
+    results = [round_trip(carphone, tau=0.0025 * 2**octave) for octave in range(9)]
     quality = [luma_psnr(carphone, decoded) for _, decoded in results]
     assert all(size(finer[0]) > size(coarser[0]) for finer, coarser in pairwise(results))
     assert all(finer > coarser + 1 for finer, coarser in pairwise(quality))
-    assert quality[0] > 48 and quality[-1] < 29
+    assert quality[0] > 50 and quality[-1] < 29
 
 
 def test_exact_with_nothing_dropped_gives_the_frames_back(carphone):
