@@ -22,7 +22,7 @@ CANDIDATES = {"last-kept": 5, "motion": 1}
 UNIT_PER_STEP = 0.2
 SOFT_LIMIT_UNITS = 1.5
 # Under motion, steps that keep less than this are all but predicted from each other, so they hold nothing new.
-LEAST_NEARBY_KEEP_RATE = 0.1
+LEAST_NEARBY_KEEP_RATE = 0.15
 STILL_LEVELS = 1.0
 LOOK_AHEAD_STEPS = 6
 # The future is carried backwards once for this many steps, counted from the restart.
