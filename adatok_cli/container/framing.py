@@ -72,15 +72,19 @@ class Scanner:
         self._fill(count)
         return bytes(self._buffer[:count])
 
-    def read_opening(self) -> None:
+    def read_opening(self) -> int:
+        """Check the signature, and give the format version."""
         opening = self.peek(len(OPENING))
         if not opening:
             raise FormatError("is empty; give a file that adatok encode wrote")
         if not _SIGNATURE.startswith(opening[: len(_SIGNATURE)]):
             raise FormatError("is not an .adatok file; give a file that adatok encode wrote")
-        if (version := self._bytes(len(_SIGNATURE), 1)[0]) != FORMAT_VERSION:
-            raise FormatError(f"has format version {version}, and this release reads {FORMAT_VERSION}; upgrade adatok")
+        if not 1 <= (version := self._bytes(len(_SIGNATURE), 1)[0]) <= FORMAT_VERSION:
+            raise FormatError(
+                f"has format version {version}, and this release reads 1 to {FORMAT_VERSION}; upgrade adatok"
+            )
         self._pass(len(OPENING))
+        return version
 
     def read_content(self, limit_bytes: int) -> bytes:
         """Check and decompress one zstd frame."""

@@ -9,7 +9,7 @@ from adatok_cli.coding import MAX_SPAN_STEPS, BackboneSpec, Coding
 from adatok_cli.errors import FormatError, UsageError
 from adatok_cli.media import MAX_FRAME_PIXELS, VideoInfo
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # what is written. An earlier version is this one with the newer fields at their defaults
 
 MAX_HEADER_BYTES = 16 << 20
 MAX_SIDE_PIXELS = 16384

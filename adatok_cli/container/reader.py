@@ -106,7 +106,7 @@ class ContainerReader:
 
     def _read_header(self) -> None:
         try:
-            self._after_header.read_opening()
+            self.format_version = self._after_header.read_opening()
             content = self._after_header.read_content(MAX_HEADER_BYTES)
             self.header = _parse(Header, content)
         except DamagedFileError as error:

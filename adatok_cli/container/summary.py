@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from adatok_cli.container.header import Header
+from adatok_cli.container.header import FORMAT_VERSION, Header
 from adatok_cli.container.index import PARTS, Index
 from adatok_cli.container.reader import ContainerReader, TokenFile
 
@@ -22,9 +22,10 @@ class Summary:
     span_steps: np.ndarray  # [spans]
     span_bytes: np.ndarray  # [spans] sound included
     span_seconds: np.ndarray  # [spans] when each begins
+    format_version: int = FORMAT_VERSION
 
     @classmethod
-    def of(cls, header: Header, index: Index, size: int) -> Self:
+    def of(cls, header: Header, index: Index, size: int, format_version: int = FORMAT_VERSION) -> Self:
         """From an index that has its timeline."""
         timeline, time_base = index.timeline, header.info.time_base
         assert timeline
@@ -40,6 +41,7 @@ class Summary:
             span_steps=timeline.span_steps,
             span_bytes=timeline.span_bytes,
             span_seconds=timeline.span_pts_changes.cumsum() * float(time_base),
+            format_version=format_version,
         )
 
     @property
@@ -84,4 +86,4 @@ def summarize(source: TokenFile, *, verify: bool = False) -> Summary:
             for _ in reader.segments():
                 pass
         assert reader.index and reader.size
-        return Summary.of(reader.header, reader.index, reader.size)
+        return Summary.of(reader.header, reader.index, reader.size, reader.format_version)

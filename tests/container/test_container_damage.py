@@ -92,7 +92,8 @@ def test_salvage_resumes_at_the_next_restart_wherever_the_damage_is(kind):
     [
         (b"", "is empty"),
         (b"RIFF" * 10, "not an .adatok file"),
-        (OPENING[:-1] + b"\2" + FILE[len(OPENING) :], "format version 2.*upgrade"),
+        (OPENING[:-1] + b"\3" + FILE[len(OPENING) :], "format version 3.*upgrade"),
+        (OPENING[:-1] + b"\0" + FILE[len(OPENING) :], "format version 0"),
         (OPENING + compress(unsigned(HEADER_CONTENT[0] | 1 << 20) + HEADER_CONTENT[1:]), "flag 20 of the Header"),
         (OPENING + compress(HEADER_CONTENT.replace(b"latents", b"wave\x1b[m")), r"'wave\\x1b\[m' in place of float16"),
     ],

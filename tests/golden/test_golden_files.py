@@ -1,10 +1,13 @@
 import json
+from pathlib import Path
 
 import pytest
-from make_golden import CLIPS, FOLDER, FULL_INFO, PACKETS, described, described_latents
+from make_golden import CLIPS, FULL_INFO, PACKETS, described, described_latents
 from synthetic import decoded
 
 from adatok_cli.container.reader import ContainerReader
+
+FOLDER = Path(__file__).with_name("version-1")
 
 
 @pytest.mark.parametrize("name", CLIPS)
