@@ -34,9 +34,9 @@ def test_the_readmes_commands_work(tmp_path):
         assert after.streams.audio
 
 
-def test_ci_runs_the_readmes_test_command():
-    assert "pytest" in commands()
-    assert "pytest" in (ROOT / ".ci" / "run").read_text().splitlines()
+def test_the_two_set_up_commands_are_where_ci_looks_for_them():
+    first, tests = re.findall(r"^python3 -m venv .*", README, flags=re.M)
+    assert "adatok decode" in first and tests.endswith("&& pytest")
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("[dw]*/*.md"))], ids=lambda page: page.name)

@@ -28,8 +28,30 @@ def _source_digest() -> str:
 _SOURCE_DIGEST = _source_digest()
 
 
+class _OwnFolder:
+    """One folder for each state of the source, since numba notices edits to a kernel but not to those it calls."""
+
+    @classmethod
+    def get_suitable_cache_subpath(cls, py_file: str) -> str:
+        return f"adatok-{_SOURCE_DIGEST}"
+
+
+class _InChosenFolder(_OwnFolder, caching.UserProvidedCacheLocator):
+    """Under NUMBA_CACHE_DIR, where that is set."""
+
+
+class _InUserFolder(_OwnFolder, caching.UserWideCacheLocator):
+    """Never beside the source: files there outlive an uninstall, and their folder then shadows the next install."""
+
+
+class _Store(caching.CompileResultCacheImpl):
+    _locator_classes = [_InChosenFolder, _InUserFolder]  # noqa: RUF012 (numba's own attribute)
+
+
 class _QuickCache(caching.FunctionCache):
     """Loads a kernel without first importing all that numba can compile, which would add 0.3 s to every command."""
+
+    _impl_class = _Store
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with self._guard_against_spurious_io_errors():
@@ -37,9 +59,7 @@ class _QuickCache(caching.FunctionCache):
 
 
 def kernel(function: Kernel) -> Kernel:
-    """Compile a function that Python calls, and cache it on disk."""
-    # Numba names its cache after the function and notices edits to that one file, not to the kernels it calls.
-    function.__qualname__ += f"_{_SOURCE_DIGEST}"
+    """Compile a function that Python calls, and keep it in the user's cache folder."""
     dispatcher = numba.njit(**_OPTIONS)(function)
     with suppress(RuntimeError):  # no folder is writable, so each run compiles
         dispatcher._cache = _QuickCache(function)

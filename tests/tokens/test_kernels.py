@@ -1,6 +1,7 @@
 """Each small kernel against the same sum in numpy."""
 
 from functools import cache
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -175,6 +176,15 @@ def test_fitted_priors_have_the_shape_of_the_shipped_ones_and_learn():
     assert all(fitted[f"{name}.weights"].any() for name in CONTEXTS)
 
 
+def test_kernels_are_cached_in_the_users_folder_and_not_beside_the_source(monkeypatch, tmp_path):
+    monkeypatch.setattr(numba.core.caching.AppDirs, "user_cache_dir", str(tmp_path))
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    assert kernel(lambda value: value + 1)(2) == 3
+    assert list(tmp_path.glob("adatok-*/*.nbc"))
+    assert not list(Path(__file__).parent.rglob("*lambda*.nbc"))
+
+
 def test_a_kernel_runs_where_no_cache_can_be_written(monkeypatch):
-    monkeypatch.setattr(numba.core.caching.CompileResultCacheImpl, "_locator_classes", [])
+    monkeypatch.setattr(numba.core.caching.AppDirs, "user_cache_dir", str(Path(__file__) / "not a folder"))
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
     assert kernel(lambda value: value + 1)(2) == 3
