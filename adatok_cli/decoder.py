@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from adatok_cli.access import model_files
 from adatok_cli.backbones import backbone_for
 from adatok_cli.backbones.protocol import Backbone
 from adatok_cli.coding import Fill, HeldStep
@@ -18,7 +19,7 @@ from adatok_cli.container.segment import TimedSpan
 from adatok_cli.errors import DamagedFileError, UsageError
 from adatok_cli.excerpt import Excerpt
 from adatok_cli.media import Frame, Planes
-from adatok_cli.output import atomic_output
+from adatok_cli.output import atomic_output, claim_stream
 from adatok_cli.pipeline import Progress, prefetch, thread_count
 from adatok_cli.runs import range_end, runs_of, spans_from
 from adatok_cli.tint import tint_dropped
@@ -77,9 +78,12 @@ def decode_file(
     with ExitStack() as stack:
         reader = stack.enter_context(ContainerReader(source, salvage=settings.salvage))
         excerpt = Excerpt(reader, settings.start_seconds, settings.duration_seconds)
+        models = model_files(settings.lit, settings.backbone)
         if isinstance(target, Path):
-            inputs = [source] if isinstance(source, Path) else []
-            target = stack.enter_context(atomic_output(target, force=force, inputs=inputs, folder=not suffix))
+            output = atomic_output(target, force=force, inputs=[source], also_read=models, folder=not suffix)
+            target = stack.enter_context(output)
+        else:
+            claim_stream(target, inputs=[source], also_read=models)
         report(0, expected := excerpt.expected_frames())
         losses = _Losses(reader, excerpt)
         with ExitStack() as decoding:

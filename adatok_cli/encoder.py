@@ -12,6 +12,7 @@ from math import inf
 from pathlib import Path
 from typing import BinaryIO
 
+from adatok_cli.access import model_files
 from adatok_cli.backbones import load_backbone
 from adatok_cli.backbones.protocol import Backbone
 from adatok_cli.coding import CodedSpan, Coding, check_tau
@@ -23,7 +24,7 @@ from adatok_cli.container.writer import ContainerWriter
 from adatok_cli.errors import FormatError, VideoError
 from adatok_cli.fingerprint import fingerprint
 from adatok_cli.media import Frame, Packet, Planes, VideoInfo
-from adatok_cli.output import atomic_output, check_target
+from adatok_cli.output import atomic_output, check_target, claim_stream
 from adatok_cli.pipeline import Progress, prefetch, thread_count, write_behind
 from adatok_cli.sound import PacketQueue
 from adatok_cli.tokens.stream import choose_coding, encode_run, priors_hash
@@ -79,11 +80,15 @@ def encode_file(
     *,
     force: bool = False,
     progress: Progress | None = None,
+    backbone: Backbone | None = None,
 ) -> EncodeResult:
-    inputs = [source] if isinstance(source, Path) else []
+    """`backbone` stands in for the one that the settings name."""
+    inputs, models = [source], model_files(settings.backbone)
     if isinstance(target, Path):
-        check_target(target, force=force, inputs=inputs)
-    backbone = load_backbone(settings.backbone, settings.device)
+        check_target(target, force=force, inputs=inputs, also_read=models)
+    else:
+        claim_stream(target, inputs=inputs, also_read=models)
+    backbone = backbone or load_backbone(settings.backbone, settings.device)
     with ExitStack() as stack:
         reader = stack.enter_context(open_video(source, settings, backbone))
         header = make_header(reader.info, settings, backbone)

@@ -4,23 +4,36 @@ import errno
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
+from adatok_cli.access import Audience, File, identity_of, status_of, with_contents
 from adatok_cli.errors import AdatokError
+
+_MOST_NAME_CHARACTERS = 60  # of up to 4 bytes each, in a name of 255
 
 
 class OutputError(AdatokError):
     """An output cannot be written, or would replace something."""
 
 
-def check_target(target: Path, *, force: bool = False, inputs: Iterable[Path] = (), folder: bool = False) -> None:
-    """Refuse a target that would replace an input, or anything else without `force`."""
+def check_target(
+    target: Path,
+    *,
+    force: bool = False,
+    inputs: Iterable[File] = (),
+    also_read: Iterable[File] = (),
+    folder: bool = False,
+) -> None:
+    """Refuse a target that would replace an input or a file that is `also_read`, or anything else without `force`."""
     with _reported(target):
         if not target.exists():
             return
-        if any(_holds(source, target) for source in inputs):
+        if _overlap([target], [*inputs, *also_read]):
             raise OutputError(f"{target} is an input, which is never replaced; choose another name")
         if target.is_dir() != folder:
             wanted = "a folder for frames, or a name with a suffix" if folder else "a file's name"
@@ -31,37 +44,88 @@ def check_target(target: Path, *, force: bool = False, inputs: Iterable[Path] = 
             raise _exists(target)
 
 
+def claim_stream(target: BinaryIO, *, inputs: Iterable[File], also_read: Iterable[File] = ()) -> None:
+    """A stream may be a file that the shell opened. Refuse it if it is an input, and make it as private as they are."""
+    inputs = tuple(inputs)
+    if _overlap([target], [*inputs, *also_read]):
+        raise OutputError("the output goes to an input, which is never changed; send it elsewhere")
+    if (status := status_of(target)) and stat.S_ISREG(status.st_mode):
+        Audience(with_contents(inputs)).admit(target, status.st_mode)
+
+
 @contextmanager
 def atomic_output(
-    target: Path, *, force: bool = False, inputs: Iterable[Path] = (), folder: bool = False
+    target: Path,
+    *,
+    force: bool = False,
+    inputs: Iterable[File] = (),
+    also_read: Iterable[File] = (),
+    folder: bool = False,
+    keep_unfinished: bool = False,
 ) -> Iterator[Path]:
-    """Give a new, empty file or folder beside the target, and move it into place if the block succeeds."""
+    """Give a new, empty file or folder beside the target, and move it into place if the block succeeds.
+
+    It is private until then, and afterwards no more readable than the `inputs`, or than what it replaces.
+    With `keep_unfinished` it has a visible name, and a failure leaves whatever was written.
+    """
     inputs = tuple(inputs)
-    check_target(target, force=force, inputs=inputs, folder=folder)
-    with _reported(target):
+    check = partial(check_target, target, force=force, inputs=inputs, also_read=tuple(also_read), folder=folder)
+    check()
+    with ExitStack() as stack, _reported(target):
         if target.exists() and not (target.is_file() or folder):
             yield target  # a device or a named pipe, which a rename would destroy
             return
         final = Path(os.path.realpath(target))  # keep a symbolic link, and replace what it points to
         final.parent.mkdir(parents=True, exist_ok=True)
-        temporary = _temporary_name(final)
-        try:
-            _create(temporary, final, folder)
-            yield temporary
-            for path in temporary.iterdir() if folder else [temporary]:
-                _flush(path, os.O_RDWR)
-            check_target(target, force=force, inputs=inputs, folder=folder)  # it may have appeared meanwhile
-            if folder:
-                _move_folder(temporary, final)
-            elif force:
-                temporary.replace(final)
-            else:
-                _move_if_absent(temporary, final)
-            with suppress(OSError):  # not every system can flush a folder
-                _flush(final.parent, os.O_RDONLY)
-        finally:
-            with suppress(OSError):
-                shutil.rmtree(temporary) if folder else temporary.unlink()
+        audience = Audience(with_contents([*inputs, final]))
+        usual_mode = _usual_mode(final, audience)
+        temporary = _unfinished_name(final) if keep_unfinished else _temporary_name(final)
+        stack.enter_context(_kept_on_failure(temporary) if keep_unfinished else _removed(temporary))
+        temporary.mkdir(0o700) if folder else temporary.touch(0o600, exist_ok=False)
+        yield temporary
+        for path in temporary.iterdir() if folder else [temporary]:
+            _flush(path, os.O_RDWR)
+            audience.admit(path, usual_mode)
+        check()  # it may have appeared meanwhile
+        if folder:
+            audience.admit(temporary, usual_mode)
+            _move_folder(temporary, final)
+        elif force:
+            temporary.replace(final)
+        else:
+            _move_if_absent(temporary, final)
+        with suppress(OSError):  # not every system can flush a folder
+            _flush(final.parent, os.O_RDONLY)
+
+
+def make_folder(folder: Path, *, inputs: Iterable[File]) -> None:
+    """Make a folder that is no more readable than the inputs, unless it is there already."""
+    with _reported(folder), suppress(FileExistsError):
+        folder.mkdir(0o700, parents=True)
+        audience = Audience(with_contents(inputs))
+        audience.admit(folder, _usual_mode(folder, audience))
+
+
+@contextmanager
+def _removed(temporary: Path) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            shutil.rmtree(temporary) if temporary.is_dir() else temporary.unlink()
+
+
+@contextmanager
+def _kept_on_failure(unfinished: Path) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as failure:
+        if (status := status_of(unfinished)) and status.st_size:
+            failure.add_note(f"decode --salvage reads what was recorded from {unfinished}")
+            raise
+        with _removed(unfinished):
+            raise
+    unfinished.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -80,11 +144,9 @@ def _exists(target: Path) -> OutputError:
     return OutputError(f"{target} exists; pass --force to replace it")
 
 
-def _holds(source: Path, target: Path) -> bool:
-    """Whether the target is the source, or may be one of the images in a source folder."""
-    if not source.exists():
-        return False
-    return source.samefile(target) or (target.suffix != ".adatok" and source.samefile(target.parent))
+def _overlap(outputs: Iterable[File], inputs: Iterable[File]) -> bool:
+    written = set(map(identity_of, with_contents(outputs))) - {None}
+    return bool(written) and not written.isdisjoint(map(identity_of, with_contents(inputs)))
 
 
 def _is_frame(path: Path) -> bool:
@@ -96,13 +158,16 @@ def _temporary_name(final: Path) -> Path:
     return final.with_name(f".adatok-{secrets.token_hex(8)}.part")
 
 
-def _create(temporary: Path, final: Path, folder: bool) -> None:
-    """What replaces a private file is private too."""
-    mode = final.stat().st_mode & 0o777 if final.exists() else 0o777
-    if folder:
-        temporary.mkdir(mode | 0o700)
-    else:
-        temporary.touch(mode & 0o666 | 0o600, exist_ok=False)
+def _unfinished_name(final: Path) -> Path:
+    """A name of its own each time, so that a recorder which is started again spares what the last one left."""
+    return final.with_name(f"{final.name[:_MOST_NAME_CHARACTERS].lstrip('.')}.{secrets.token_hex(4)}.part")
+
+
+def _usual_mode(final: Path, audience: Audience) -> int:
+    """What a new file gets there. Asking for the umask would change it under other threads, and miss a default ACL."""
+    with _removed(probe := _temporary_name(final)):
+        probe.touch(audience.mode(), exist_ok=False)
+        return probe.stat().st_mode
 
 
 def _flush(path: Path, access: int) -> None:

@@ -33,7 +33,9 @@ def check_plot_target(target: Path, *, force: bool, inputs: Iterable[Path]) -> N
 
 
 @contextmanager
-def saved_figure(target: Path, title: str, size_inches: tuple[float, float], *, force: bool) -> Iterator["Figure"]:
+def saved_figure(
+    target: Path, title: str, size_inches: tuple[float, float], *, force: bool, inputs: Iterable[Path]
+) -> Iterator["Figure"]:
     """Give a figure to draw on, and then write it."""
     from matplotlib import style
     from matplotlib.figure import Figure
@@ -43,5 +45,5 @@ def saved_figure(target: Path, title: str, size_inches: tuple[float, float], *, 
         figure = Figure(size_inches, dpi=120, layout="constrained")
         figure.suptitle(printable(title))
         yield figure
-        with atomic_output(target, force=force) as temporary:
+        with atomic_output(target, force=force, inputs=inputs) as temporary:
             figure.savefig(temporary, format=target.suffix[1:].lower())

@@ -1,18 +1,19 @@
 """The picture of a calibration: quality and size against keep rate."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from adatok_cli.calibration import Calibration, Point
 from adatok_cli.plots.figure import ACCENT_COLOUR, MAIN_COLOUR, saved_figure
 
 
-def plot_sweep(calibration: Calibration, title: str, target: Path, *, force: bool) -> None:
+def plot_sweep(calibration: Calibration, title: str, target: Path, *, force: bool, inputs: Iterable[Path] = ()) -> None:
     """`calibration` is one made with `sweep`, so that every point has its PSNR."""
     from matplotlib.ticker import LogLocator
 
     points, chosen = calibration.points, calibration.chosen
     verdict = "chosen" if calibration.reached else "nearest to the target"
-    with saved_figure(target, title, (10, 4.2), force=force) as figure:
+    with saved_figure(target, title, (10, 4.2), force=force, inputs=inputs) as figure:
         quality, size = figure.subplots(1, 2, sharex=True)
         for axes, place in ((quality, _quality_place), (size, _size_place)):
             axes.plot(*zip(*map(place, points), strict=True), "o-", color=MAIN_COLOUR, markersize=4)

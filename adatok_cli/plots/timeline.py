@@ -26,7 +26,7 @@ def plot_timeline(source: Path, summary: Summary, target: Path, *, force: bool) 
     step_edges = np.interp(np.arange(summary.steps + 1), np.append(0, summary.span_steps.cumsum()), span_edges)
     kept = f"{summary.keep_rate:.1%} of tokens kept at τ = {summary.header.coding.tau:.4g}"
     title = f"{source.name}: {kept}, {format_bytes(summary.bytes)}"
-    with saved_figure(target, title, (10, 6.4), force=force) as figure:
+    with saved_figure(target, title, (10, 6.4), force=force, inputs=[source]) as figure:
         top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=(1, 2.6))[:, 0]
         rates, sizes = bottom.subplots(2, 1, sharex=True, height_ratios=(3, 2))
         for axes, (step, mask) in zip(top.subplots(1, len(masks), squeeze=False)[0], masks.items(), strict=True):
