@@ -10,6 +10,7 @@ MAX_FRAME_PIXELS = 8192 * 8192
 
 PixelFormat = Literal["yuv420", "rgb"]
 FieldOrder = Literal["progressive", "top-first", "bottom-first"]
+ChromaSiting = Literal["left", "center", "topleft", "top"]  # of a 4:2:0 sample in its four pixels; FFmpeg's names
 
 UNTAGGED = 2  # H.273's "unspecified"
 HDR_TRANSFERS = (16, 18)  # PQ and HLG
@@ -73,6 +74,7 @@ class Colour:
     # SMPTE ST 2086: x and y of green, blue, red and white in 1/50,000, then most and least light in 1/10,000 nit.
     mastering_display: tuple[int, ...] = ()
     content_light_nits: tuple[int, ...] = ()  # MaxCLL and MaxFALL
+    chroma_siting: ChromaSiting = "left"
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,13 @@ class VideoInfo:
     colour: Colour = Colour()
     pixel_aspect: Fraction = Fraction(1)  # a pixel's width over its height
     field_order: FieldOrder = "progressive"
+    is_measurement: bool = False  # deep grey, such as depth: Y is the value over its whole range, and U and V are idle
 
     @property
     def is_hdr(self) -> bool:
         return self.colour.transfer in HDR_TRANSFERS
+
+    @property
+    def suits_networks(self) -> bool:
+        """LIT and the restorer have seen no HDR, and what they invent has no place in a measurement."""
+        return not (self.is_hdr or self.is_measurement)
