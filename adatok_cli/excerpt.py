@@ -10,6 +10,7 @@ from adatok_cli.container.segment import Segment, TimedSpan
 from adatok_cli.errors import FormatError, VideoError
 from adatok_cli.media import Frame, Packet, VideoInfo
 from adatok_cli.sound import PacketQueue
+from adatok_cli.timecode import with_timecode_moved
 from adatok_cli.video.describe import chapters_within
 from adatok_cli.video.timeline import PRIMING_SECONDS, is_needed
 
@@ -31,6 +32,7 @@ class Excerpt:
             self.entry = index.entry_at_pts(int(self.start))
             sound_entry = index.entry_at_pts(int(self.start) - index.sound_lead - self._ticks(PRIMING_SECONDS))
         self._sound_segments = reader.segments(sound_entry)
+        self._first_pts = index.first_pts if index else None
         self._last_pts = -math.inf
         self._failure: FormatError | None = None
         self._packets = PacketQueue(self._info)
@@ -61,7 +63,9 @@ class Excerpt:
             return self._info
         time_base = self._info.time_base
         end_seconds = None if self.end == math.inf else int(self.end) * time_base
-        return replace(self._info, chapters=chapters_within(self._info.chapters, self._origin * time_base, end_seconds))
+        skipped = 0 if self._first_pts is None else max(self._origin - self._first_pts, 0)
+        info = with_timecode_moved(self._info, skipped * time_base)
+        return replace(info, chapters=chapters_within(info.chapters, self._origin * time_base, end_seconds))
 
     def retime(self, frame: Frame) -> Frame:
         start, end = int(max(frame.pts, self.start)), frame.pts + frame.duration
@@ -116,7 +120,9 @@ class Excerpt:
         if segment:
             for packet in filter(self._overlaps, segment.packets):
                 self._packets.add(packet)
-            self._last_pts = segment.span.pts[-1] if segment.span else self._last_pts
+            if segment.span:
+                self._last_pts = segment.span.pts[-1]
+                self._first_pts = segment.span.pts[0] if self._first_pts is None else self._first_pts
         return segment
 
     def _overlaps(self, packet: Packet) -> bool:

@@ -12,6 +12,7 @@ import av
 
 from adatok_cli.errors import VideoError
 from adatok_cli.media import MAX_FRAME_PIXELS, Frame, FrameShape, Packet, PixelFormat, VideoInfo
+from adatok_cli.timecode import with_timecode_moved
 from adatok_cli.video import describe, timeline
 from adatok_cli.video.ffmpeg import failing_as
 from adatok_cli.video.images import FolderSource
@@ -59,6 +60,9 @@ class VideoReader:
             self.info = self._describe(first, pixel_format, size, threads)
             chapters = describe.chapters_within(self.info.chapters, origin_seconds, end_seconds)
             self.info = replace(self.info, chapters=chapters)
+            if isinstance(self._source, FileSource):
+                skipped = first.pts * self.info.time_base - self._source.video_start_seconds
+                self.info = with_timecode_moved(self.info, skipped if start_seconds else Fraction(0), fps)
             if fps:
                 self._items = timeline.at_rate(self._items, self.info.time_base, Fraction(fps))
                 self.info = replace(self.info, time_base=1 / Fraction(fps), frame_rate=Fraction(fps))
@@ -88,7 +92,8 @@ class VideoReader:
         start = source.start_seconds + _exact(start_seconds) if start_seconds else None
         if start is not None:
             source.seek(start, roughly=rough_start)
-        items = timeline.in_order(source.items(), max(1, round(1 / (source.frame_rate * time_base))))
+        most_wait = 1 / time_base if isinstance(source, FileSource) and source.is_pipe else math.inf
+        items = timeline.in_order(source.items(), max(1, round(1 / (source.frame_rate * time_base))), most_wait)
         first, items = timeline.first_frame(items, time_base, tracks, start)
         if first is None and start_seconds:
             raise VideoError(f"has no frame at or after {start_seconds:g} s; give an earlier start")

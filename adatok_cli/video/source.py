@@ -13,6 +13,7 @@ from adatok_cli.media import Packet, Track
 from adatok_cli.video.damage import Damage, LeadIn
 from adatok_cli.video.ending import Ending
 from adatok_cli.video.ffmpeg import open_input
+from adatok_cli.video.log import logged_errors
 from adatok_cli.video.streams import choose_tracks, choose_video, prepare_decoder
 from adatok_cli.video.timeline import Clock, Item, Timed
 from adatok_cli.video.tracks import describe_track, side_data_of
@@ -31,7 +32,7 @@ class FileSource:
     def __init__(
         self, source: Path | BinaryIO, stack: ExitStack, *, audio: bool, salvage: bool, threads: int, notices: list[str]
     ) -> None:
-        with av.logging.Capture() as logs:
+        with logged_errors() as logs:
             self.container, self._pipe = open_input(source, stack)
         self._logged_on_opening = _logged_damage(logs)  # opening reads ahead
         self._format = self.container.format.name.split(",")[0]
@@ -40,7 +41,6 @@ class FileSource:
         self._notices = notices
         self.video = choose_video(self.container)
         self._carried = choose_tracks(self.container, self.video, audio, notices)
-        prepare_decoder(self.video, threads)
         if self._logged_on_opening and not self._pipe:
             with suppress(av.FFmpegError):  # to meet the damage again, in its place
                 self.container.seek(self.container.start_time or 0)
@@ -48,7 +48,11 @@ class FileSource:
         self.tracks = self._describe_tracks()
         self.time_base = self.video.time_base or 1 / DEFAULT_RATE
         self.frame_rate = self.video.guessed_rate or self.video.average_rate or DEFAULT_RATE
+        self.is_pipe = bool(self._pipe)
+        # Each thread delays a frame, and what a live source has sent must soon be on disk.
+        prepare_decoder(self.video, min(threads, max(1, int(self.frame_rate))) if self.is_pipe else threads)
         self.start_seconds = Fraction(self.container.start_time or 0, av.time_base)
+        self.video_start_seconds = (self.video.start_time or 0) * self.time_base
         self.duration_seconds = self.container.duration / av.time_base if self.container.duration else None
         self.expected_frames = self.video.frames or None
         self.damage = Damage(salvage, self.start_seconds)
@@ -116,6 +120,8 @@ class FileSource:
             self.damage.report("the file ends early")
         elif self._logged_on_opening and not self.damage.was_found:
             self.damage.report(self._logged_on_opening)
+        elif self._suspicion and self.is_pipe:  # its producer died
+            self.damage.report(self._suspicion)
         elif self._suspicion:
             self._notices.append("the recording stops in the middle of a frame, so its last frames are damaged")
 
@@ -125,7 +131,7 @@ class FileSource:
         failed_reads = 0
         while failed_reads < _MOST_FAILED_READS:
             try:
-                with av.logging.Capture() as logs:
+                with logged_errors() as logs:
                     packet = next(packets, None)
                 cause, failed_reads = _logged_damage(logs), 0
             except av.FFmpegError as error:

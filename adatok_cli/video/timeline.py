@@ -59,8 +59,11 @@ class Clock:
         return self._earliest <= step <= self._latest
 
 
-def in_order(items: Iterable[Item], default_duration: int) -> Iterator[Item]:
-    """Make frame times rise strictly and durations meet. The decoder's order is right where the stamps disagree."""
+def in_order(items: Iterable[Item], default_duration: int, most_wait: float | Fraction = math.inf) -> Iterator[Item]:
+    """Make frame times rise strictly and durations meet. The decoder's order is right where the stamps disagree.
+
+    A frame waits for no more than the next one once `most_wait` ticks have passed.
+    """
     waiting: deque[Timed] = deque()
     stamps: list[int] = []
     step, earliest = default_duration, -(1 << 63)  # the next frame's time is settled once a duration reaches it
@@ -81,7 +84,7 @@ def in_order(items: Iterable[Item], default_duration: int) -> Iterator[Item]:
             continue
         waiting.append(item)
         heapq.heappush(stamps, max(item.pts, earliest))
-        if len(waiting) > _REORDER_FRAMES:
+        while len(waiting) > _REORDER_FRAMES or (len(waiting) > 1 and max(stamps) - stamps[0] > most_wait):
             yield release()
     while waiting:
         yield release()
