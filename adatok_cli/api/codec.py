@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 import torch
@@ -21,17 +21,21 @@ from adatok_cli.api.files import (
     naming,
     open_file,
     past_the_end,
+    warn_of_device,
 )
 from adatok_cli.api.tokens import Tokens, held_runs
 from adatok_cli.backbones import load_backbone, without_weights
 from adatok_cli.coding import Fill
 from adatok_cli.container.summary import summarize
 from adatok_cli.decoder import DecodeResult, DecodeSettings, decode_file, decode_frames
-from adatok_cli.device import check_device
+from adatok_cli.device import check_device, device_notices
 from adatok_cli.encoder import EncodeResult, EncodeSettings, encode_file, encode_frames, is_current
 from adatok_cli.errors import UsageError
 from adatok_cli.media import Colour, Frame, FrameShape, PixelFormat, Planes, VideoInfo
+from adatok_cli.torch_guards import working_on
 from adatok_cli.video.pixels import Converter, format_name, picture_of, planes_of
+
+Result = TypeVar("Result", EncodeResult, DecodeResult)
 
 TENSOR_COLOUR = Colour(matrix=1, full_range=False)  # how RGB tensors become YUV: BT.709, as for RGB files
 
@@ -65,11 +69,10 @@ class Codec:
         rate, shape = Fraction(fps).limit_denominator(1001), FrameShape(video.size(3), video.size(2))
         info, settings = VideoInfo(shape, 1 / rate, rate, colour=TENSOR_COLOUR), self._encoding()
         convert = _Conversion(info, "rgb", load_backbone(settings.backbone, self.device).spec.pixel_format)
-        pictures = (
-            convert((red, green, blue)) for red, green, blue in (each.cpu().numpy() for each in video.unbind(1))
-        )
+        pictures = (convert(_planes(video, index)) for index in range(video.size(1)))
         sink = io.BytesIO()
         encode_frames((Frame(planes, index, 1) for index, planes in enumerate(pictures)), info, sink, settings)
+        warn_of_device(self.device)
         return sink.getvalue()
 
     def decode(self, source: Source, start: int = 0, frames: int | None = None) -> Tensor:
@@ -79,6 +82,7 @@ class Codec:
             decoded = decode_frames(reader, self._decoding(), first_frame=start, frames=frames)
             if not (pictures := [np.stack(convert(frame.planes)) for frame in decoded]):
                 raise past_the_end(reader, start)
+        warn_of_device(self.device)
         return torch.from_numpy(np.stack(pictures, 1))
 
     def encode_file(
@@ -97,35 +101,41 @@ class Codec:
         with naming(source):
             if skip_existing and is_current(Path(source), Path(target), settings):
                 return EncodeResult(summarize(Path(target)), notices=())
-            return encode_file(Path(source), Path(target), settings, force=force)
+            return self._noted(encode_file(Path(source), Path(target), settings, force=force))
 
     def decode_file(self, source: FilePath, target: FilePath, *, force: bool = False) -> DecodeResult:
         """As `adatok decode` does: the target's suffix picks its format."""
         with naming(source):
-            return decode_file(Path(source), Path(target), self._decoding(), force=force)
+            return self._noted(decode_file(Path(source), Path(target), self._decoding(), force=force))
 
     def inpaint(self, clips: Tokens | TokenBatch) -> Tensor:
         """Refill the dropped tokens: float32 [C, T, H, W], or [B, C, T, H, W] for a batch, on the tokens' device.
 
         Clips of a batch that are smaller than its largest end in zeros. It loads no backbone and has no gradient.
         """
-        if isinstance(clips, Tokens):
-            return self._inpaint(clips).contiguous()
-        grid = (max(sizes) for sizes in zip(*(mask.shape for mask in clips.masks), strict=True))
-        dense = clips.tokens.new_zeros(len(clips), clips.tokens.size(1), *grid, dtype=torch.float32)
-        for target, clip in zip(dense, clips, strict=True):
-            steps, rows, columns = clip.mask.shape
-            target[:, :steps, :rows, :columns] = self._inpaint(clip)
-        return dense
+        device = clips.tokens.device
+        with working_on(device):
+            each = [clips] if isinstance(clips, Tokens) else list(clips)
+            grid = (max(sizes) for sizes in zip(*(clip.mask.shape for clip in each), strict=True))
+            dense = torch.zeros(len(each), clips.tokens.size(1), *grid, dtype=torch.float32, device=device)
+        for index, clip in enumerate(each):
+            latents, (steps, rows, columns) = self._inpaint(clip), clip.mask.shape
+            with working_on(device):
+                dense[index, :, :steps, :rows, :columns] = torch.from_numpy(latents).to(device).permute(3, 0, 1, 2)
+        warn_of_device(self.device)
+        return dense[0] if isinstance(clips, Tokens) else dense
 
-    def _inpaint(self, clip: Tokens) -> Tensor:
+    def _inpaint(self, clip: Tokens) -> np.ndarray:
+        """Give [T, H, W, C]."""
         header = clip.context.header
         backbone = without_weights(header.backbone, header.coding)
         refill = partial(
             Inpainting("copy" if self.fast else self.fill, self.lit, self.device, self.threads).run, header
         )
-        steps = [latents_of(step, backbone) for run in held_runs(clip) for step in refill(run)]
-        return torch.from_numpy(np.stack(steps)).to(clip.tokens.device).permute(3, 0, 1, 2)
+        return np.stack([latents_of(step, backbone) for run in held_runs(clip) for step in refill(run)])
+
+    def _noted(self, result: Result) -> Result:
+        return replace(result, notices=(*result.notices, *device_notices())) if self.device == "auto" else result
 
     def _encoding(self) -> EncodeSettings:
         return EncodeSettings(
@@ -147,6 +157,12 @@ class Codec:
             device=self.device,
             threads=self.threads,
         )
+
+
+def _planes(video: Tensor, index: int) -> Planes:
+    with working_on(video.device):  # the coder reads frames in a thread of its own
+        red, green, blue = video[:, index].cpu().numpy()
+    return red, green, blue
 
 
 class _Conversion:

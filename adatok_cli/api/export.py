@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from adatok_cli.api.files import FilePath, Inpainting, Source, latents_of, open_file, past_the_end
+from adatok_cli.api.files import FilePath, Inpainting, Source, latents_of, open_file, past_the_end, warn_of_device
 from adatok_cli.backbones import without_weights
 from adatok_cli.coding import Fill
 from adatok_cli.container.header import Header
@@ -68,6 +68,7 @@ def export_tokens(
                 writer.put("tokens", (written,), latents[mask])
                 writer.put("positions", (written,), np.insert(np.argwhere(mask), 0, index, axis=1))
                 written += int(mask.sum())
+    warn_of_device(device)
     return shapes
 
 

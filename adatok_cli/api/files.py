@@ -1,6 +1,7 @@
 """An .adatok file as latents, with no backbone weights and no torch."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from adatok_cli.backbones.protocol import Backbone, Invertible
 from adatok_cli.coding import Fill, HeldStep
 from adatok_cli.container.header import Header
 from adatok_cli.container.reader import ContainerReader
+from adatok_cli.device import device_notices
 from adatok_cli.errors import UsageError, blaming
 from adatok_cli.pipeline import thread_count
 from adatok_cli.text import printable
@@ -74,6 +76,12 @@ def open_file(source: Source) -> ContainerReader:
 def past_the_end(reader: ContainerReader, start: int) -> UsageError:
     assert reader.index
     return UsageError(f"has {reader.index.frames} frames, so there is no frame {start}; give an earlier start")
+
+
+def warn_of_device(device: str) -> None:
+    """For a public function whose result has no place for notices."""
+    for notice in device_notices() if device == "auto" else ():
+        warnings.warn(notice, RuntimeWarning, stacklevel=3)
 
 
 def naming(source: Source) -> AbstractContextManager[None]:

@@ -16,6 +16,7 @@ from adatok_cli.container.header import Header
 from adatok_cli.container.index import Entry
 from adatok_cli.errors import UsageError
 from adatok_cli.runs import held_steps
+from adatok_cli.torch_guards import working_on
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +97,8 @@ def read_tokens(source: Source, start: int = 0, frames: int | None = None) -> To
 def held_runs(clip: Tokens) -> Iterator[Iterator[HeldStep]]:
     """What the decoder holds for each run in a clip: its tokens as they now are, and references in between."""
     context, header = clip.context, clip.context.header
-    masks, tokens = clip.mask.cpu().numpy(), clip.tokens.detach().float().cpu().numpy()
+    with working_on(clip.tokens.device):
+        masks, tokens = clip.mask.cpu().numpy(), clip.tokens.detach().float().cpu().numpy()
     counts = masks.sum((1, 2))
     unexplained = [0 if _copies_kept_tokens(header, index) else (~mask).sum() for index, mask in enumerate(masks)]
     if tokens.shape != (counts.sum(), header.backbone.channels) or sum(unexplained) != len(context.references):

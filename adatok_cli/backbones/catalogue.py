@@ -11,6 +11,7 @@ import torch
 from adatok_cli.backbones import NAMES, cosmos, diffusers_vae, omni
 from adatok_cli.backbones.pretrained import Autoencoder, Pretrained
 from adatok_cli.errors import UsageError, WeightsError
+from adatok_cli.torch_guards import building
 
 HUB_ID = re.compile(r"(?!.*(--|\.\.))\w([\w.-]*\w)?/\w([\w.-]{0,94}\w)?", re.ASCII)
 # Each name's repository, and the files to take from it.
@@ -55,6 +56,7 @@ def _load_from_hub(repository: str, layouts: tuple[tuple[str, ...], ...]) -> Aut
     return _load_path(fetch_folder(repository, layouts))
 
 
+@building()
 def _load_path(path: Path) -> Autoencoder:
     """Choose the loader by the files that are there. Each names the result after its kind, never after the path."""
     if path.is_file() and path.suffix == ".ckpt":

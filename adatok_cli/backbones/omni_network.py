@@ -181,7 +181,7 @@ def _split_heads(sequences: Tensor, head_width: int) -> Tensor:
 def _rotary_angles(rows: int, columns: int, head_width: int) -> Tensor:
     """[tokens, head_width / 2]: pairs of channels turn with the column and with the row alternately."""
     index = torch.arange(rows * columns)
-    frequencies = ROPE_BASE ** -(torch.arange(0, head_width, 4) / head_width)
+    frequencies = ROPE_BASE ** -(torch.arange(0, head_width, 4, dtype=torch.float32) / head_width)
     return (torch.stack([index % columns, index // columns], -1)[:, None] * frequencies[:, None]).flatten(1)
 
 

@@ -15,6 +15,7 @@ from adatok_cli.backbones.windows import Windows, slide
 from adatok_cli.coding import BackboneSpec
 from adatok_cli.errors import AdatokError, WeightsError
 from adatok_cli.media import FrameShape, Planes
+from adatok_cli.torch_guards import GuardedOperations, working_on
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ def hash_weights(module: nn.Module) -> str:
 
 class Pretrained:
     def __init__(self, network: Autoencoder, device: torch.device) -> None:
-        network.module.eval().requires_grad_(False).to(device)
+        with working_on(device):
+            network.module.eval().requires_grad_(False).to(device)
         self.spec = network.spec
         self.network = network
         self._device = device
@@ -76,7 +78,9 @@ class Pretrained:
         for axis, size in enumerate(sizes, 2):
             padded = padded.index_select(axis, torch.arange(size, device=self._device).clamp(max=padded.size(axis) - 1))
         stride = self.spec.pixel_stride
-        return self.network.decode(padded)[:, :, : self.spec.frames_for(steps), : rows * stride, : columns * stride]
+        with GuardedOperations():
+            pixels = self.network.decode(padded)
+        return pixels[:, :, : self.spec.frames_for(steps), : rows * stride, : columns * stride]
 
     def _group_by_step(self, frames: Iterable[Planes]) -> Iterator[list[Planes]]:
         source = iter(frames)
@@ -114,8 +118,9 @@ class Pretrained:
     def _call(self, half: Callable[[Tensor], Tensor], clip: np.ndarray, expected: tuple[int, ...]) -> np.ndarray:
         """Run the encoder or the decoder on [time, channels, height, width], and give the same axes back."""
         try:
-            with self._lock, torch.inference_mode():
-                result = half(torch.from_numpy(clip).to(self._device).transpose(0, 1)[None])[0].transpose(0, 1)
+            with self._lock, working_on(self._device), torch.inference_mode(), GuardedOperations():
+                given = torch.from_numpy(clip).to(self._device).transpose(0, 1)[None]
+                result = half(given)[0].transpose(0, 1).cpu().numpy()
         except torch.OutOfMemoryError as error:
             raise AdatokError(
                 f"the backbone ran out of {self._device} memory; free some, or use --device cpu"
@@ -123,12 +128,12 @@ class Pretrained:
         # These networks answer a length that does not suit them with another length, not with an error.
         if result.shape != expected:
             raise WeightsError(
-                f"the backbone gave shape {tuple(result.shape)} where its config implies {expected}; "
+                f"the backbone gave shape {result.shape} where its config implies {expected}; "
                 "correct the strides in its config.json, or use another backbone"
             )
-        if not result.isfinite().all():
+        if not np.isfinite(result).all():
             raise WeightsError("the backbone gave values that are not finite; its weights or the tokens are damaged")
-        return result.cpu().numpy()
+        return result
 
 
 def _white(shape: FrameShape) -> int:

@@ -4,7 +4,8 @@ from functools import lru_cache
 
 import torch
 from torch import Tensor
-from torch.nn import functional
+
+from adatok_cli.torch_guards import attention
 
 HEAD_WIDTH = 32
 RADIUS_TOKENS = 2
@@ -48,7 +49,7 @@ def attend_in_time(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         by_position(_rotate(queries, turns[-steps:])),
         by_position(_rotate(keys, turns)),
         by_position(values),
-        torch.where((lag >= 0) & (lag <= HISTORY_STEPS), 0.0, MASKED).to(queries.dtype),
+        _mask((lag >= 0) & (lag <= HISTORY_STEPS)).to(queries.dtype),
     )
     return mixed.transpose(1, 2).reshape(batch, rows, columns, steps, width).movedim(3, 1)
 
@@ -57,13 +58,17 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tens
     """Fused attention, but for bfloat16 on a CPU, where plain products of windows this small take a third the time."""
     if queries.is_cpu and queries.dtype == torch.bfloat16:
         return torch.add(mask, queries @ keys.mT, alpha=HEAD_WIDTH**-0.5).softmax(-1) @ values
-    return functional.scaled_dot_product_attention(queries, keys, values, mask)
+    return attention(queries, keys, values, mask)
+
+
+def _mask(visible: Tensor) -> Tensor:
+    return (~visible).float() * MASKED
 
 
 def _turns(positions: Tensor) -> Tensor:
     """RoPE for [N, axes] positions, as [N, 2, HEAD_WIDTH] cosines and sines: the axes share a head equally."""
     per_axis = HEAD_WIDTH // 2 // positions.shape[1]
-    frequencies = 1.5 * ROPE_BASE ** -(torch.arange(per_axis, device=positions.device) / per_axis)
+    frequencies = 1.5 * ROPE_BASE ** -(torch.arange(per_axis, dtype=torch.float32, device=positions.device) / per_axis)
     angles = (positions[..., None] * frequencies).flatten(1).repeat(1, 2)
     return torch.stack([angles.cos(), angles.sin()], 1)
 
@@ -97,5 +102,5 @@ def _tiling(rows: int, columns: int, device: torch.device) -> tuple[Tensor, ...]
     real = inside(queries).flatten().nonzero()[:, 0]
     place = real[index(queries).flatten()[real].argsort()]
     turns = _turns(torch.cartesian_prod(torch.arange(rows), torch.arange(columns)))
-    tensors = turns, index(queries), index(keys), torch.where(visible, 0.0, MASKED)[:, None], place
+    tensors = turns, index(queries), index(keys), _mask(visible)[:, None], place
     return tuple(tensor.to(device) for tensor in tensors)

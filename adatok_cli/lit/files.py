@@ -1,9 +1,11 @@
 """Weights on disk: safetensors in float16, with the network's configuration as metadata."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from safetensors import SafetensorError
@@ -16,7 +18,10 @@ from adatok_cli.errors import UsageError, WeightsError
 from adatok_cli.lit.features import bands_for
 from adatok_cli.lit.model import SIZES, Lit, LitConfig
 from adatok_cli.lit.restorer import Restorer
+from adatok_cli.torch_guards import building, working_on
 from adatok_cli.weights import shipped_path
+
+Network = TypeVar("Network", bound=nn.Module)
 
 # A backbone's default is the first that fits it.
 SHIPPED_LITS = ("lite-lit-small", "lite-lit-paper", "sd-vae-lit-paper", "agnostic-lit-small")
@@ -56,9 +61,7 @@ def load_lit(choice: str | None, backbone: Backbone, reference: str, device: tor
 
 @cache
 def load_restorer(name: str, device: torch.device) -> Restorer:
-    restorer = Restorer()
-    _fill(restorer, shipped_path(name), device)
-    return restorer
+    return _loaded(Restorer, shipped_path(name), device)
 
 
 def _fitting_config(path: Path, backbone: Backbone, reference: str) -> LitConfig | None:
@@ -79,16 +82,17 @@ def _fitting_config(path: Path, backbone: Backbone, reference: str) -> LitConfig
 @cache
 def _load_lit(path: Path, modified_ns: int, config: LitConfig, device: torch.device) -> Lit:
     """`modified_ns` is there to make the cache notice a file that was trained again."""
-    lit = Lit(config)
-    _fill(lit, path, device)
-    return lit
+    return _loaded(lambda: Lit(config), path, device)
 
 
-def _fill(network: nn.Module, path: Path, device: torch.device) -> None:
+def _loaded(build: Callable[[], Network], path: Path, device: torch.device) -> Network:
     try:
-        network.load_state_dict(load_file(path))
+        with building():
+            network = build()
+            network.load_state_dict(load_file(path))
     except (OSError, SafetensorError, RuntimeError) as error:
         raise WeightsError(f"{path} is damaged or incomplete; replace it") from error
     if not all(parameter.isfinite().all() for parameter in network.parameters()):
         raise WeightsError(f"{path} holds values that are not numbers; replace it")
-    network.requires_grad_(False).to(device)
+    with working_on(device):
+        return network.requires_grad_(False).to(device)

@@ -33,8 +33,8 @@ def warp(image: Tensor, flow: Tensor, mode: str = "bicubic") -> Tensor:
     """Sample a [1, channels, height, width] image along a flow of any resolution."""
     height, width = image.shape[-2:]
     grid = _resize(flow, image)
-    grid[:, 0] += (torch.arange(width) * 2 + 1) / width - 1
-    grid[:, 1] += (torch.arange(height)[:, None] * 2 + 1) / height - 1
+    grid[:, 0] += (torch.arange(width, dtype=grid.dtype) * 2 + 1) / width - 1
+    grid[:, 1] += (torch.arange(height, dtype=grid.dtype)[:, None] * 2 + 1) / height - 1
     return functional.grid_sample(image, grid.permute(0, 2, 3, 1), mode, "border", align_corners=False)
 
 
@@ -51,7 +51,7 @@ def blur(image: Tensor) -> Tensor:
 
 def _refine(flow: Tensor, target: Tensor, source: Tensor, weight: Tensor, cell: int, wider_weight: float) -> Tensor:
     height, width = target.shape[-2:]
-    half_sides = torch.tensor([width / 2, height / 2]).view(1, 2, 1, 1)
+    half_sides = flow.new_tensor([width / 2, height / 2]).view(1, 2, 1, 1)
     moved = warp(source, flow, "bilinear")
     padded = functional.pad(moved + target, (1, 1, 1, 1), mode="replicate") / 4
     dx, dy = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2], padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]

@@ -14,8 +14,11 @@ from adatok_cli.lit.features import Describer, bands_for, describe
 from adatok_cli.lit.hardware import batch_steps, fast_precision, in_batches, upload
 from adatok_cli.lit.model import Lit, Memory, correction, within_bound
 from adatok_cli.picture import SAMPLE_MAX, SAMPLE_MIDDLE
+from adatok_cli.torch_guards import working_on
 
 CPU_BATCH_TOKENS = 1 << 13
+# LIT writes a channel's own value in units of tau. Past this many default taus, that unit would dwarf the latents.
+LARGEST_VALUE_UNIT = 16
 
 
 class Inpainter:
@@ -24,8 +27,10 @@ class Inpainter:
     def __init__(self, lit: Lit, backbone: Backbone, coding: Coding) -> None:
         self.lit, self.backbone, self.coding = lit, backbone, coding
         self.device = next(lit.parameters()).device
-        self.bands = bands_for(backbone, agnostic=not lit.config.backbone_hash).to(self.device)
+        with working_on(self.device):
+            self.bands = bands_for(backbone, agnostic=not lit.config.backbone_hash).to(self.device)
         self.unit = unit_for(backbone.spec, coding)
+        self.value_unit = min(self.unit, LARGEST_VALUE_UNIT * backbone.spec.default_tau)
         self.memory: Memory | None = None
 
     def run(self, guesses: Iterable[Guesses]) -> Iterator[HeldStep]:
@@ -50,10 +55,10 @@ class Inpainter:
             outputs, memory = self.lit(torch.stack(features)[None], self.coding.reference, self.memory)
         changes = []
         for output, (step, differences, reach) in zip(outputs[0].float(), uploaded, strict=True):
-            change = correction(output, differences, reach, self.bands, self.unit)
+            change = correction(output, differences, reach, self.bands, self.value_unit)
             if self.coding.exact:
                 change = within_bound(change, torch.tensor(step.mask, device=self.device), self.coding.tau)
-            changes.append(change)
+            changes.append(change.nan_to_num_(0, 0, 0))  # where half precision overflowed, the token stays
         self.memory = memory
         return changes
 
@@ -61,8 +66,9 @@ class Inpainter:
         return batch_steps(self.device, first[0].step.mask.size, CPU_BATCH_TOKENS)
 
     def _refill(self, batch: list[tuple[Guesses, Tensor]]) -> list[HeldStep]:
-        changes = iter(self.changes(batch))
-        return [each.step if each.differences is None else self._apply(each, next(changes)) for each, _ in batch]
+        with working_on(self.device):
+            changes = iter(self.changes(batch))
+            return [each.step if each.differences is None else self._apply(each, next(changes)) for each, _ in batch]
 
     def _apply(self, guesses: Guesses, change: Tensor) -> HeldStep:
         step = guesses.step

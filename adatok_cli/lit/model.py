@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from adatok_cli.lit.attention import HISTORY_STEPS, attend_in_space, attend_in_time
 from adatok_cli.lit.candidates import CANDIDATES
 from adatok_cli.lit.features import Bands, feature_count
+from adatok_cli.torch_guards import pad
 
 # Width, blocks, and the width inside each block's MLP.
 SIZES = {"small": (64, 4, 128), "paper": (192, 6, 768)}
@@ -82,7 +82,7 @@ class Lit(nn.Module):
 
 def _join_patches(tokens: Tensor, side: int) -> Tensor:
     """[B, T, rows, columns, n] to [B, T, rows / side, columns / side, side * side * n], padded with zeros."""
-    padded = functional.pad(tokens, (0, 0, 0, -tokens.shape[3] % side, 0, -tokens.shape[2] % side))
+    padded = pad(tokens, (0, 0, 0, -tokens.shape[3] % side, 0, -tokens.shape[2] % side))
     return padded.unflatten(3, (-1, side)).unflatten(2, (-1, side)).transpose(3, 4).flatten(4)
 
 
@@ -104,4 +104,4 @@ def correction(outputs: Tensor, differences: Tensor, reach: Tensor, bands: Bands
 def within_bound(change: Tensor, mask: Tensor, tau: float) -> Tensor:
     """Use what exact storage proves: a kept token is right, and a dropped one is less than tau from its copy."""
     distance = change.abs().mean(-1, keepdim=True)
-    return change * (~mask[..., None] * tau / distance.clamp(min=tau))
+    return change * ((~mask[..., None]).to(change.dtype) * tau / distance.clamp(min=tau))

@@ -1,6 +1,6 @@
 """What the decoder calls: one run of held steps through LIT and the restorer."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import ExitStack
 
 from adatok_cli.backbones.protocol import Backbone
@@ -13,8 +13,13 @@ from adatok_cli.lit.inpaint import Inpainter
 from adatok_cli.lit.restore import restore_run
 from adatok_cli.lit.restorer import Restorable
 from adatok_cli.pipeline import prefetch
+from adatok_cli.torch_guards import with_plain_settings
+
+# The networks measure in units of tau. Under this they have nothing to add, and their inputs would overflow float32.
+LEAST_TAU = 1e-6
 
 
+@with_plain_settings
 def inpaint_run(
     steps: Iterable[HeldStep],
     backbone: Backbone,
@@ -24,9 +29,9 @@ def inpaint_run(
     lit: str | None,
     device: str,
     threads: int,
-) -> Iterator[HeldStep]:
+) -> Generator[HeldStep, None, None]:
     """Refill the steps from one restart to the next. `lit` is small, paper, a file, or None for the default."""
-    if fill == "copy" or coding.tau == 0:
+    if fill == "copy" or coding.tau < LEAST_TAU:
         yield from steps
         return
     inpainter = Inpainter(load_lit(lit, backbone, coding.reference, resolve_device(device)), backbone, coding)
@@ -34,6 +39,7 @@ def inpaint_run(
         yield from inpainter.run(guesses)
 
 
+@with_plain_settings
 def refill_run(
     steps: Iterable[HeldStep],
     backbone: Backbone,
@@ -43,11 +49,11 @@ def refill_run(
     lit: str | None,
     device: str,
     threads: int,
-) -> Iterator[HeldStep]:
+) -> Generator[HeldStep, None, None]:
     """`inpaint_run`, then the backbone's restorer if it has one. Exact storage has no quantiser to restore from."""
     refilled = inpaint_run(steps, backbone, coding, fill=fill, lit=lit, device=device, threads=threads)
     with ExitStack() as stack:
-        if isinstance(backbone, Restorable) and coding.storage == "blocks" and coding.tau > 0:
+        if isinstance(backbone, Restorable) and coding.storage == "blocks" and coding.tau >= LEAST_TAU:
             restorer = load_restorer(backbone.restorer, resolve_device(device))
             refilled = stack.enter_context(prefetch(refilled, int(threads > 1)))
             refilled = restore_run(refilled, restorer, backbone.spec, coding, threads)

@@ -21,6 +21,7 @@ from adatok_cli.lit.restorer import (
     to_cells,
 )
 from adatok_cli.picture import SAMPLE_MAX, SAMPLE_MIDDLE
+from adatok_cli.torch_guards import working_on
 
 CPU_STRIP_TOKENS = 2000  # keeps a strip's activations in the cache, and the memory flat at any frame size
 
@@ -39,6 +40,7 @@ def restore_run(
     device = next(restorer.parameters()).device
     unit = step_samples(spec, coding)
 
+    @working_on(device)
     def restore(batch: list[_Work]) -> list[tuple[_Work, Tensor]]:
         cells = upload(torch.stack([work.cells for work in batch]), device)
         conditions = upload(torch.stack([conditions_for(work.step, spec, coding) for work in batch]), device)
@@ -48,7 +50,7 @@ def restore_run(
         for seen, wanted in _strips(stale, strip_rows):
             samples = cells[_in_cells(seen)].float()
             change = restorer((samples - SAMPLE_MIDDLE).div_(unit), conditions[:, seen[0], seen[1]])
-            samples.add_(change, alpha=unit).round_().clamp_(0, SAMPLE_MAX)
+            samples.add_(change.nan_to_num_(0, 0, 0), alpha=unit).round_().clamp_(0, SAMPLE_MAX)
             restored[_in_cells(wanted)] = samples[_in_cells(wanted, within=seen)]
         return list(zip(batch, restored.cpu(), strict=True))
 

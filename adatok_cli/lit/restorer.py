@@ -23,6 +23,8 @@ WIDTH = 32
 CONTEXT_LAYERS = 2  # each sees one cell further; with the filter banks they must stay within one token
 BANK_PACE = 0.2  # the filters start near their best, so they learn more slowly than the gates
 INPUT_GAIN, OUTPUT_GAIN = 4.0, 0.12  # errors are about a tenth of the step
+COARSEST_STEP = 32  # the quantiser's stops here; in a larger unit, a whole picture would underflow float16
+LARGEST_DETAIL = 2.0**15  # a fine step makes larger ones, which are infinite in float16, and all give 1 anyway
 
 
 @runtime_checkable
@@ -59,7 +61,7 @@ class Restorer(nn.Module):
         """What to add to [B, 4 rows, 4 columns, CELL_VALUES] cells, given [B, rows, columns, CONDITIONS]."""
         details = self._analyse(cells)  # in float32: half precision would lose them beside the brightness
         with fast_precision(self) as dtype:
-            details = details.to(dtype)
+            details = details.to(dtype).clamp_(-LARGEST_DETAIL, LARGEST_DETAIL)
             return self._correct(details / details.abs().add_(1), conditions)
 
     def _analyse(self, cells: Tensor) -> Tensor:
@@ -98,7 +100,7 @@ def _windowed_dct() -> Tensor:
 
 def step_samples(spec: BackboneSpec, coding: Coding) -> float:
     """The quantiser's step in a picture's samples: the unit that the restorer reads and writes in."""
-    return coding.tau * spec.step_per_tau * SAMPLE_MIDDLE
+    return min(coding.tau * spec.step_per_tau, COARSEST_STEP) * SAMPLE_MIDDLE
 
 
 def conditions_for(step: HeldStep, spec: BackboneSpec, coding: Coding) -> Tensor:

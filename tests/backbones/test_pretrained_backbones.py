@@ -1,11 +1,15 @@
+import threading
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from host_settings import HOST_SETTINGS, torch_state
 from tiny_models import CONFIGS, omni_tensors, save_diffusers, save_omni, tiny_diffusers, tiny_omni
+from torch.nn.modules.module import register_module_forward_pre_hook
+from torch_watch import Watch
 
-from adatok_cli import temporal_l1_mask
+from adatok_cli import temporal_l1_mask, torch_guards
 from adatok_cli.backbones import load_backbone
 from adatok_cli.backbones.diffusers_vae import adapt
 from adatok_cli.backbones.pretrained import Pretrained
@@ -127,3 +131,33 @@ def test_a_config_that_misstates_its_stride_is_an_error(tmp_path):
     backbone = load_backbone(save_diffusers("AutoencoderKLWan", tmp_path, scale_factor_spatial=16), "cpu")
     with pytest.raises(WeightsError, match="strides"):
         encode(backbone, noise(1, FrameShape(16, 16)), FrameShape(16, 16))
+
+
+def test_no_backbone_meets_the_known_faults_of_gpus(backbone, monkeypatch):
+    lock, held, shape = threading.RLock(), set(), FrameShape(32, 32)
+    monkeypatch.setitem(torch_guards.DEVICE_LOCKS, "cpu", lock)
+    monkeypatch.setattr(torch_guards, "MOST_ATTENTION_BATCH", 2)
+    with Watch() as seen, register_module_forward_pre_hook(lambda *_: held.add(lock._is_owned())):
+        decode(backbone, encode(backbone, noise(9, shape), shape), shape)
+    assert seen.most_padded_axes < 5 and seen.largest_attention_batch <= 2
+    assert held == {True}
+
+
+def test_a_backbone_does_not_follow_the_hosts_settings(backbone):
+    shape = FrameShape(32, 32)
+    latents = encode(backbone, noise(2, shape), shape)
+    pixels = decode(backbone, latents, shape)
+    for setting in HOST_SETTINGS.values():
+        with setting():
+            np.testing.assert_array_equal(encode(backbone, noise(2, shape), shape), latents)
+            np.testing.assert_array_equal(decode(backbone, latents, shape), pixels)
+
+
+@pytest.mark.parametrize("setting", ["bfloat16", "device"])
+def test_weights_load_alike_under_the_hosts_settings(setting, tmp_path):
+    first, second = (save_omni(tmp_path / name, omni_tensors(tiny_omni())) for name in ("a.ckpt", "b.ckpt"))
+    with HOST_SETTINGS[setting]():
+        before = torch_state()
+        spec = load_backbone(first, "cpu").spec
+        assert torch_state() == before
+    assert spec == load_backbone(second, "cpu").spec
