@@ -6,9 +6,12 @@ from fractions import Fraction
 
 import av
 from av.container import InputContainer
+from av.sidedata.sidedata import SideDataContainer
+from av.video.reformatter import ColorRange
 
-from adatok_cli.media import Chapter, FieldOrder
-from adatok_cli.video.pixels import Orientation, is_rgb
+from adatok_cli.media import UNTAGGED, Chapter, FieldOrder
+from adatok_cli.video.geometry import Orientation
+from adatok_cli.video.pixels import is_rgb
 
 # These describe the old file's bytes, not the film, and each muxer writes its own.
 _MUXER_TAGS = re.compile(
@@ -24,6 +27,7 @@ _LOST_SIDE_DATA = {
     "STEREO3D": "the 3D layout tag is not kept",
     "ICC_PROFILE": "the ICC profile is not kept",
 }
+_IPT = 15  # the matrix of Dolby Vision's profile 5, which most files leave untagged
 _BOTTOM_FIRST = (3, 5)  # of FFmpeg's field orders
 
 
@@ -56,15 +60,23 @@ def chapters_within(chapters: tuple[Chapter, ...], start: Fraction, end: Fractio
     return tuple(chapter for chapter in cut if chapter.end_seconds > chapter.start_seconds)
 
 
-def field_order_of(picture: av.VideoFrame, stream: av.VideoStream, orientation: Orientation) -> FieldOrder:
+def side_data_of(picture: av.VideoFrame) -> SideDataContainer:
+    """`picture.side_data` ties the two in a cycle, which would hold the samples until the collector next runs."""
+    return SideDataContainer(picture)  # type: ignore[call-arg]
+
+
+def field_order_of(
+    picture: av.VideoFrame, stream: av.VideoStream, orientation: Orientation, top_row: int
+) -> FieldOrder:
     if not picture.interlaced_frame or orientation.transposed:
         return "progressive"
-    bottom_first = (stream.codec_context.field_order in _BOTTOM_FIRST) != (orientation.row_step < 0)
+    swaps_fields = (orientation.row_step < 0) != bool(top_row % 2)
+    bottom_first = (stream.codec_context.field_order in _BOTTOM_FIRST) != swaps_fields
     return "bottom-first" if bottom_first else "top-first"
 
 
 def mastering_display_of(picture: av.VideoFrame) -> tuple[int, ...]:
-    data = picture.side_data.get("MASTERING_DISPLAY_METADATA")
+    data = side_data_of(picture).get("MASTERING_DISPLAY_METADATA")
     if data is None:
         return ()
     # Ten fractions (x and y of red, green, blue and white; least and most light), then whether each part is set.
@@ -77,13 +89,13 @@ def mastering_display_of(picture: av.VideoFrame) -> tuple[int, ...]:
 
 
 def content_light_of(picture: av.VideoFrame) -> tuple[int, ...]:
-    data = picture.side_data.get("CONTENT_LIGHT_LEVEL")
+    data = side_data_of(picture).get("CONTENT_LIGHT_LEVEL")
     return () if data is None else struct.unpack_from("2I", bytes(data))
 
 
 def losses(picture: av.VideoFrame, keeps_chroma: bool) -> list[str]:
-    """Notices for what the first picture has and the frames will not."""
-    notices = [notice for name, notice in _LOST_SIDE_DATA.items() if name in picture.side_data]
+    """Notices for what a picture has and the frames will not."""
+    notices = [notice for name, notice in _LOST_SIDE_DATA.items() if name in side_data_of(picture)]
     layout = picture.format
     if not keeps_chroma and is_rgb(picture):
         notices.append("RGB is stored as YUV 4:2:0, with colour at half the resolution")
@@ -93,6 +105,12 @@ def losses(picture: av.VideoFrame, keeps_chroma: bool) -> list[str]:
     if (bits := layout.components[0].bits) > 12:
         notices.append(f"{bits}-bit samples are stored in 12 bits")
     return notices
+
+
+def needs_dolby_vision(picture: av.VideoFrame) -> bool:
+    """Whether no ordinary picture lies under the metadata. The profiles that have one use the limited range."""
+    is_untagged = picture.colorspace == UNTAGGED and picture.color_range == ColorRange.JPEG
+    return picture.colorspace == _IPT or (is_untagged and "DOVI_RPU_BUFFER" in side_data_of(picture))
 
 
 def is_transparent(picture: av.VideoFrame) -> bool:

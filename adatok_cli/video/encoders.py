@@ -1,7 +1,7 @@
 """Choosing and setting up the conventional encoder that a decoded video is written with."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import cast
 
@@ -10,8 +10,9 @@ from av.codec.context import Flags, ThreadType
 from av.container import OutputContainer
 
 from adatok_cli.errors import UsageError, VideoError
-from adatok_cli.media import Colour, VideoInfo
-from adatok_cli.video.pixels import at_depth, tag_colour
+from adatok_cli.media import MAX_FRAME_PIXELS, Colour, PixelFormat, Planes, VideoInfo
+from adatok_cli.video.pixels import MOST_THREADS, Filter, Painter, at_depth, tag_colour, with_matrix
+from adatok_cli.video.scheduling import keeping_priority
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,11 @@ _ENCODERS = {
 _ALIASES = {"h265": "hevc", "x264": "h264", "x265": "hevc"} | {spec.name: name for name, spec in _ENCODERS.items()}
 CODECS = tuple(_ENCODERS)
 
+_MATROSKA = ("matroska", "webm")
+_H26X = ("h264", "hevc")
 _HEVC_LEAST_SIDE = 16
 _FINEST_TICK = Fraction(1, 1_200_000)  # MP4 holds a frame's duration in 31 bits
+_FIELD_MODES = {"top-first": "tff", "bottom-first": "bff"}
 _FIELD_ORDERS = {"progressive": 1, "top-first": 2, "bottom-first": 3}  # FFmpeg's numbers
 
 
@@ -50,15 +54,60 @@ def check_codec(format_name: str, codec: str | None, crf: float | None) -> None:
         raise UsageError(f"a CRF of {crf:g} is out of range; give 0 to {encoder.most_crf}")
 
 
-def add_video_stream(
-    output: OutputContainer, info: VideoInfo, codec: str | None, crf: float | None, threads: int, notices: list[str]
+class VideoTrack:
+    """An output's video stream, and the pictures that its encoder takes."""
+
+    def __init__(
+        self,
+        output: OutputContainer,
+        info: VideoInfo,
+        pixel_format: PixelFormat,
+        codec: str | None,
+        crf: float | None,
+        threads: int,
+        notices: list[str],
+    ) -> None:
+        codec = _ALIASES.get(codec, codec) if codec else _default_codec(output.format.name, info)
+        self._shown = shown = _as_held(info, codec, output.format.name, notices)
+        self.stream = _add_stream(output, shown, codec, crf, min(threads, MOST_THREADS), notices)
+        self._paint = Painter(info, pixel_format, str(self.stream.pix_fmt), shown)
+        # Encoders read these from each picture.
+        marks = [f"setparams=field_mode={_FIELD_MODES[info.field_order]}"] if info.field_order in _FIELD_MODES else []
+        if codec == "ffv1" and shown.pixel_aspect != 1:
+            marks.append(f"setsar={_small(shown.pixel_aspect)}:max={0xFFFF}")
+        self._mark = Filter(*marks) if marks else None
+
+    def picture(self, planes: Planes, pts: int) -> av.VideoFrame:
+        picture = self._paint(planes)
+        tag_colour(picture, self._shown.colour)  # converting tags a matrix that was only assumed
+        picture.pts, picture.time_base = pts, self._shown.time_base
+        return self._mark(picture) if self._mark else picture
+
+
+def _as_held(info: VideoInfo, codec: str, format_name: str, notices: list[str]) -> VideoInfo:
+    """The video with what the output has no tag for applied to its samples."""
+    if codec in _H26X:
+        return info
+    shape, aspect = info.shape, info.pixel_aspect
+    if format_name not in _MATROSKA or codec == "av1":
+        info = replace(info, colour=replace(info.colour, chroma_siting="left"))
+    if format_name in _MATROSKA and codec != "ffv1" and aspect != 1:  # PyAV cannot set Matroska's display size
+        wider, taller = max(aspect, Fraction(1)), max(1 / aspect, Fraction(1))
+        square = replace(shape, width=round(shape.width * wider), height=round(shape.height * taller))
+        if square.width * square.height > MAX_FRAME_PIXELS:
+            raise VideoError(f"{codec} in {format_name} cannot hold a pixel aspect of {aspect}; decode to .mp4")
+        notices.append(f"{codec} in {format_name} has square pixels, so it is scaled to {square.width}x{square.height}")
+        colour = with_matrix(info.colour, shape.width, shape.height)
+        info = replace(info, shape=square, pixel_aspect=Fraction(1), colour=colour)
+    return info
+
+
+def _add_stream(
+    output: OutputContainer, info: VideoInfo, codec: str, crf: float | None, threads: int, notices: list[str]
 ) -> av.VideoStream:
-    codec = _ALIASES.get(codec, codec) if codec else _default_codec(output.format.name, info)
     encoder, shape = _ENCODERS[codec], info.shape
     if encoder.name not in output.supported_codecs:
         raise UsageError(f"{output.format.name} cannot hold {codec}; choose another codec, or .mkv")
-    if info.pixel_aspect != 1 and output.format.name in ("matroska", "webm") and codec not in ("h264", "hevc"):
-        notices.append(f"the pixel aspect is left out of {codec} in {output.format.name}; .mp4 keeps it")
     os.environ.setdefault("SVT_LOG", "0")  # its only switch; it prints a page of settings otherwise
     rate = info.frame_rate.limit_denominator(100_000)
     stream = cast(av.VideoStream, output.add_stream(encoder.name, rate, time_base=info.time_base))
@@ -71,18 +120,24 @@ def add_video_stream(
     context.field_order = _FIELD_ORDERS[info.field_order]
     tag_colour(context, info.colour)
     context.options = dict(encoder.options)
+    if str(context.pix_fmt).startswith("yuv420"):
+        context.options["chroma_sample_location"] = info.colour.chroma_siting
+    is_finest = info.is_measurement and crf is None
     if encoder.crf is not None:
-        quality = encoder.crf if crf is None else crf
-        context.options["crf"] = str(quality if codec in ("h264", "hevc") else round(quality))
+        quality = 1 if is_finest else encoder.crf if crf is None else crf  # SVT-AV1 takes 0 for its default
+        context.options["crf"] = str(quality if codec in _H26X else round(quality))
     if codec == "h264" and info.field_order != "progressive" and shape.height % 4 == 0:
         context.flags |= Flags.interlaced_dct
         context.options["x264-params"] = "tff=1" if info.field_order == "top-first" else "bff=1"
     if codec == "hevc":
-        context.options["x265-params"] = ":".join(["log-level=none", f"pools={threads}", *_x265_hdr(info.colour)])
+        settings = ["log-level=none", f"pools={threads}", f"lossless={is_finest:d}", *_x265_hdr(info.colour)]
+        context.options["x265-params"] = ":".join(settings)
         if output.format.name in ("mp4", "mov"):
             context.codec_tag = "hvc1"  # Apple's players refuse FFmpeg's default, hev1
     elif info.colour.mastering_display or info.colour.content_light_nits:
         notices.append(f"HDR mastering data is left out of {codec}; hevc keeps it")
+    with keeping_priority():
+        context.open()
     return stream
 
 
@@ -91,17 +146,24 @@ def _usual_codec(format_name: str) -> str:
 
 
 def _default_codec(format_name: str, info: VideoInfo) -> str:
+    fits_hevc = min(info.shape.width, info.shape.height) >= _HEVC_LEAST_SIDE
+    if info.is_measurement and format_name == "webm":
+        raise VideoError("WebM cannot hold the 12 bits of a measurement; decode to .mkv, or give --codec av1 for 10")
+    if info.is_measurement:
+        return "hevc" if fits_hevc and format_name != "matroska" else "ffv1"
     if (codec := _usual_codec(format_name)) != "h264":
         return codec
     # Phones play deep HEVC, but not deep H.264.
     wants_hevc = info.is_hdr or info.shape.bit_depth > 8
-    return "hevc" if wants_hevc and min(info.shape.width, info.shape.height) >= _HEVC_LEAST_SIDE else "h264"
+    return "hevc" if wants_hevc and fits_hevc else "h264"
 
 
 def _layout(codec: str, info: VideoInfo, notices: list[str]) -> str:
     shape = info.shape
+    if info.is_measurement and codec in ("ffv1", "hevc"):
+        return "gray16le" if codec == "ffv1" else "gray12le"
     planar = "yuv420p"
-    if codec in ("h264", "hevc") and (shape.width % 2 or shape.height % 2):
+    if codec in _H26X and (shape.width % 2 or shape.height % 2):
         planar = "yuv444p"
         notices.append(f"{shape.width}x{shape.height} is an odd size, so it is written as 4:4:4, which few phones play")
     supported = {layout.name for layout in av.Codec(_ENCODERS[codec].name, "w").video_formats or ()}

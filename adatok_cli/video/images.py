@@ -13,8 +13,9 @@ import av
 from adatok_cli.errors import VideoError
 from adatok_cli.media import Frame, PixelFormat, VideoInfo
 from adatok_cli.video.damage import Damage
-from adatok_cli.video.pixels import Converter, picture_of, tag_colour
-from adatok_cli.video.source import FileSource
+from adatok_cli.video.ffmpeg import open_input
+from adatok_cli.video.pixels import Painter, tag_colour
+from adatok_cli.video.streams import choose_video, prepare_decoder
 from adatok_cli.video.timeline import Timed
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
@@ -58,35 +59,38 @@ class FolderSource:
 
 
 class PngSink:
-    """Writes 000000.png, 000001.png, ... in RGB: 8 bits, or 16 for deeper video."""
+    """Writes 000000.png, 000001.png, ... in RGB: 8 bits, or 16 for deeper video. A measurement is 16-bit grey."""
 
     def __init__(self, folder: Path, info: VideoInfo, pixel_format: PixelFormat, notices: list[str]) -> None:
         folder.mkdir(exist_ok=True)
-        self._folder, self._info, self._pixel_format = folder, info, pixel_format
-        self._count = 0
+        self._folder, self._count = folder, 0
         self._encoder = encoder = av.CodecContext.create("png", "w")
         encoder.width, encoder.height, encoder.thread_count = info.shape.width, info.shape.height, 1
-        encoder.pix_fmt = layout = "rgb24" if info.shape.bit_depth == 8 else "rgb48be"
+        layout = "gray16be" if info.is_measurement else "rgb24" if info.shape.bit_depth == 8 else "rgb48be"
+        encoder.pix_fmt = layout
         encoder.sample_aspect_ratio = info.pixel_aspect
         encoder.options = {"compression_level": "1", "pred": "up"}  # zlib's default takes several times as long
         if info.is_hdr:
             tag_colour(encoder, replace(info.colour, matrix=0, full_range=True))  # 0 is RGB
-        self._to_rgb = Converter(info.shape.width, info.shape.height, layout, info.colour)
+        self._paint = Painter(info, pixel_format, layout)
         if info.tracks:
             notices.append("images hold no sound or subtitles; decode to .mkv to get them")
 
     def write_frame(self, frame: Frame) -> None:
-        picture = picture_of(frame.planes, self._info, self._pixel_format)
-        (packet,) = self._encoder.encode(self._to_rgb(picture))
+        (packet,) = self._encoder.encode(self._paint(frame.planes))
         (self._folder / f"{self._count:06}.png").write_bytes(bytes(packet))
         self._count += 1
 
 
 def _read_image(path: Path) -> av.VideoFrame | None:
+    """Not through FileSource, whose reference cycles would hold every image's decoder until the collector runs."""
     try:
-        # As a nameless stream, or FFmpeg would pick its demuxer for name patterns by the suffix.
         with ExitStack() as stack:
-            image = FileSource(BytesIO(path.read_bytes()), stack, audio=False, salvage=False, threads=1, notices=[])
-            return next((item.picture for item in image.items() if isinstance(item, Timed)), None)
-    except VideoError:
+            # As a nameless stream, or FFmpeg would pick its demuxer for name patterns by the suffix.
+            container, _ = open_input(stack.enter_context(BytesIO(path.read_bytes())), stack)
+            video = choose_video(container)
+            prepare_decoder(video, threads=1)
+            picture = next(container.decode(video), None)
+            return None if picture is None or picture.is_corrupt else picture
+    except (VideoError, av.FFmpegError):
         return None

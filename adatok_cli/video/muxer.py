@@ -9,9 +9,8 @@ import av
 
 from adatok_cli.errors import VideoError
 from adatok_cli.media import Frame, Packet, PixelFormat, VideoInfo
-from adatok_cli.video.encoders import add_video_stream
+from adatok_cli.video.encoders import VideoTrack
 from adatok_cli.video.ffmpeg import open_output
-from adatok_cli.video.pixels import Converter, Marker, picture_of, tag_colour
 from adatok_cli.video.tracks import TrackWriter
 
 # Those that MP4 has boxes for. With any other, all tags go in Apple's keyed form, which fewer programs read.
@@ -30,7 +29,6 @@ _MP4_TAGS = {
     "album_artist",
     "composer",
 }
-_FIELD_MODES = {"top-first": "tff", "bottom-first": "bff"}
 _CHAPTER_TIME_BASE = Fraction(1, 1000)
 
 
@@ -47,12 +45,10 @@ class MuxSink:
         crf: float | None,
         threads: int,
     ) -> None:
-        self._info, self._pixel_format = info, pixel_format
+        self._info = info
         self._output, self._pipe = open_output(target, format_name)
-        self._video = add_video_stream(self._output, info, codec, crf, threads, notices)
-        self._convert = Converter(info.shape.width, info.shape.height, str(self._video.pix_fmt), info.colour)
-        field_mode = _FIELD_MODES.get(info.field_order)  # encoders read the field order from each picture
-        self._mark_fields = Marker(field_mode=field_mode) if field_mode else None
+        self._track = VideoTrack(self._output, info, pixel_format, codec, crf, threads, notices)
+        self._video = self._track.stream
         self._durations: dict[int, int] = {}  # by pts; not every encoder passes them on
         self._tracks = [
             TrackWriter(self._output, track, number, notices) for number, track in enumerate(info.tracks, 1)
@@ -61,11 +57,7 @@ class MuxSink:
         self._output.start_encoding()
 
     def write_frame(self, frame: Frame) -> None:
-        picture = self._convert(picture_of(frame.planes, self._info, self._pixel_format))
-        tag_colour(picture, self._info.colour)  # converting tags a matrix that was only assumed
-        picture.pts, picture.time_base = frame.pts, self._info.time_base
-        if self._mark_fields:
-            picture = self._mark_fields(picture)
+        picture = self._track.picture(frame.planes, frame.pts)
         self._durations[frame.pts] = frame.duration
         self._encode(picture)
 

@@ -1,8 +1,7 @@
-"""Between FFmpeg's pictures and plain planes: size, pixel format, colour matrix, range and orientation."""
+"""Between FFmpeg's pictures and plain planes: size, pixel format, colour matrix and range."""
 
-import struct
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from typing import cast
 
@@ -10,7 +9,10 @@ import av
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
-from adatok_cli.media import UNTAGGED, Colour, PixelFormat, Planes, VideoInfo
+from adatok_cli.media import HDR_TRANSFERS, UNTAGGED, Colour, PixelFormat, Planes, VideoInfo
+from adatok_cli.video.geometry import OFFSETS, resite
+
+MOST_THREADS = 16  # x265 refuses more, and FFmpeg's other parts gain nothing but memory from them
 
 _BT709, _BT601 = 1, 6
 _MATRICES = {
@@ -22,6 +24,7 @@ _MATRICES = {
     9: Colorspace.BT2020,
     10: Colorspace.BT2020,
 }
+_WIDE_PRIMARIES = (9, 11, 12)  # BT.2020 and the two P3s
 _RESERVED = (0, 3)  # in H.273; matrix 0 is RGB, which is never true of our YUV
 _RANGES = {None: ColorRange.UNSPECIFIED, False: ColorRange.MPEG, True: ColorRange.JPEG}
 _CAREFUL = (
@@ -29,35 +32,11 @@ _CAREFUL = (
 )
 
 
-@dataclass(frozen=True)
-class Orientation:
-    """How to turn a stored picture upright: transpose, then flip."""
+class Filter:
+    """A chain of FFmpeg's filters, each as `name=options`, that gives a picture for every picture."""
 
-    transposed: bool = False
-    row_step: int = 1
-    column_step: int = 1
-
-    @classmethod
-    def of(cls, picture: av.VideoFrame) -> "Orientation":
-        matrix = picture.side_data.get("DISPLAYMATRIX")
-        if matrix is None:
-            return cls()
-        a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))  # shown (x, y) = (a x + c y, b x + d y)
-        transposed = abs(b) > abs(a)
-        down, across = (b, c) if transposed else (d, a)
-        return cls(transposed, -1 if down < 0 else 1, -1 if across < 0 else 1)
-
-    def apply(self, plane: np.ndarray) -> np.ndarray:
-        if self == Orientation():
-            return plane
-        return np.ascontiguousarray((plane.T if self.transposed else plane)[:: self.row_step, :: self.column_step])
-
-
-class Marker:
-    """Sets properties of pictures that PyAV reaches only through FFmpeg's setparams filter. Copies no samples."""
-
-    def __init__(self, **properties: str) -> None:
-        self._properties = properties
+    def __init__(self, *filters: str) -> None:
+        self._filters = filters
         self._layout: tuple[int, int, str] | None = None
 
     def __call__(self, picture: av.VideoFrame) -> av.VideoFrame:
@@ -67,45 +46,80 @@ class Marker:
             graph.threads = 1
             time_base = picture.time_base or Fraction(1)
             source = graph.add_buffer(width=width, height=height, format=picture.format, time_base=time_base)
-            graph.link_nodes(source, graph.add("setparams", **self._properties), graph.add("buffersink")).configure()
+            nodes = [graph.add(*text.split("=", 1)) for text in (*self._filters, "buffersink")]
+            graph.link_nodes(source, *nodes).configure()
         self._graph.vpush(picture)
         return self._graph.vpull()
 
 
 class Converter:
-    """Brings pictures to one size and format, in the matrix and range of `colour` if that format is YUV."""
+    """Brings pictures to one size and format, in the matrix and range of `colour` if that format is YUV.
 
-    def __init__(self, width: int, height: int, format_name: str, colour: Colour, *, threads: int = 1) -> None:
-        self._size, self._format, self._threads = (width, height), format_name, threads
-        self._matrix = _MATRICES.get(colour.matrix) or _MATRICES[_assumed_matrix(width, height)]
+    `source` is the pictures' own colour, where that is another. Chroma samples stay at the source's siting.
+    """
+
+    def __init__(
+        self, width: int, height: int, format_name: str, colour: Colour, source: Colour | None = None, threads: int = 1
+    ) -> None:
+        self._size, self._format, self._threads = (width, height), format_name, min(threads, MOST_THREADS)
+        self._source = source = source or colour
+        self._matrix = _MATRICES[with_matrix(colour, width, height).matrix]
+        self._shares_matrix = source.matrix == colour.matrix
         self._range = _RANGES[bool(colour.full_range)]
         self._is_rgb = av.VideoFormat(format_name).is_rgb
+        # Between two depths there may be nothing, so a measurement is never blended.
+        self._interpolation = Interpolation.POINT if format_name == "gray16le" else _CAREFUL
         self._reformatter = VideoReformatter()
-        # Where nearly all video has its chroma samples. FFmpeg's default, the centre, would shift colour edges.
-        self._site_chroma = Marker(chroma_location="left")
+        self._light = _light_of(colour) if _light_of(source) != _light_of(colour) else (None, None)
+        marks = "color_primaries={}:color_trc={}:".format(*_light_of(source)) if any(self._light) else ""
+        self._mark = Filter(f"setparams={marks}chroma_location={source.chroma_siting}")  # out of PyAV's own reach
 
     def __call__(self, picture: av.VideoFrame) -> av.VideoFrame:
         """Returns the picture itself if it already fits."""
-        matrix = _MATRICES.get(picture.colorspace, self._matrix)
-        value_range = picture.color_range or self._range
+        assumed = self._matrix if self._shares_matrix else _MATRICES[_assumed_matrix(picture.width, picture.height)]
+        matrix = _MATRICES.get(picture.colorspace, assumed)
+        value_range = _RANGES[bool(self._source.full_range)]
+        if not is_measurement(picture):
+            value_range = ColorRange(picture.color_range or value_range)
         same_layout = picture.format.name.replace("yuvj", "yuv") == self._format
         same_colour = self._is_rgb or (matrix, value_range) == (self._matrix, self._range)
-        if same_layout and same_colour and (picture.width, picture.height) == self._size:
+        if same_layout and same_colour and not any(self._light) and (picture.width, picture.height) == self._size:
             return picture
         from_rgb = is_rgb(picture)
         # FFmpeg takes grey for full range whatever its tag says, so ask for no change of range.
         to_full = self._is_rgb or (_is_grey(picture) and value_range == self._range)
         return self._reformatter.reformat(
-            self._site_chroma(picture),
+            self._mark(picture),
             *self._size,
             self._format,
             src_colorspace=None if from_rgb else matrix,
             dst_colorspace=None if self._is_rgb else self._matrix,
             src_color_range=ColorRange.JPEG if from_rgb else value_range,
             dst_color_range=ColorRange.JPEG if to_full else self._range,
-            interpolation=_CAREFUL,
+            dst_color_primaries=self._light[0],
+            dst_color_trc=self._light[1],
+            interpolation=self._interpolation,
             threads=self._threads,
         )
+
+
+class Painter:
+    """Makes the pictures that an output takes from a video's planes. `shown` describes them, if they differ."""
+
+    def __init__(self, info: VideoInfo, pixel_format: PixelFormat, layout: str, shown: VideoInfo | None = None) -> None:
+        self._info, self._pixel_format, self._layout = info, pixel_format, layout
+        self._shown = shown = shown or info
+        self._convert = Converter(shown.shape.width, shown.shape.height, layout, shown.colour)
+
+    def __call__(self, planes: Planes) -> av.VideoFrame:
+        info, bits = self._info, self._info.shape.bit_depth
+        if self._layout.startswith("gray"):
+            picture = av.VideoFrame(info.shape.width, info.shape.height, self._layout)
+            views_of(picture)[0][...] = at_bits(planes[0], bits, picture.format.components[0].bits)
+            return picture
+        if self._pixel_format == "yuv420":
+            planes = resite(planes, OFFSETS[info.colour.chroma_siting], OFFSETS[self._shown.colour.chroma_siting], bits)
+        return self._convert(picture_of(planes, info, self._pixel_format))
 
 
 def format_name(pixel_format: PixelFormat, bit_depth: int) -> str:
@@ -123,6 +137,23 @@ def bit_depth_of(picture: av.VideoFrame) -> int:
 
 def is_rgb(picture: av.VideoFrame) -> bool:
     return picture.format.is_rgb or picture.format.has_palette
+
+
+def is_measurement(picture: av.VideoFrame) -> bool:
+    """Grey that is deeper than video ever is: depth, heat or a microscope's counts."""
+    return _is_grey(picture) and bit_depth_of(picture) == 12
+
+
+def at_bits(values: np.ndarray, bits: int, new_bits: int) -> np.ndarray:
+    """Rescale so that 0 and the peak stay what they are, as FFmpeg and PNG do. Returns uint16."""
+    peak, new_peak = (1 << bits) - 1, (1 << new_bits) - 1
+    return ((values.astype(np.uint32) * new_peak + peak // 2) // peak).astype(np.uint16)
+
+
+def measured_planes(picture: av.VideoFrame) -> Planes:
+    """16-bit grey as 12-bit YUV 4:2:0. The scaler would dither it."""
+    idle = np.full((-(-picture.height // 2), -(-picture.width // 2)), 1 << 11, np.uint16)
+    return at_bits(views_of(picture)[0], 16, 12), idle, idle
 
 
 def colour_of(picture: av.VideoFrame, width: int, height: int) -> Colour:
@@ -143,15 +174,26 @@ def colour_of(picture: av.VideoFrame, width: int, height: int) -> Colour:
     return colour
 
 
+def with_matrix(colour: Colour, width: int, height: int) -> Colour:
+    """With the matrix that players take it to have at this size."""
+    return colour if colour.matrix in _MATRICES else replace(colour, matrix=_assumed_matrix(width, height))
+
+
 def tag_colour(target: av.VideoFrame | av.VideoCodecContext, colour: Colour) -> None:
     target.colorspace, target.color_primaries, target.color_trc = colour.matrix, colour.primaries, colour.transfer
     target.color_range = _RANGES[colour.full_range]
 
 
+def views_of(picture: av.VideoFrame) -> list[np.ndarray]:
+    """The planes of a planar picture, in FFmpeg's order."""
+    layout = picture.format
+    sample = np.dtype("u1" if layout.components[0].bits == 8 else ">u2" if layout.is_big_endian else "<u2")
+    return [_view(plane, sample) for plane in picture.planes]
+
+
 def planes_of(picture: av.VideoFrame) -> Planes:
     """Views of a planar picture: Y, U, V or R, G, B."""
-    sample = np.dtype("u1" if picture.format.components[0].bits == 8 else "<u2")
-    first, second, third = (_view(plane, sample) for plane in picture.planes)
+    first, second, third = views_of(picture)
     return (third, first, second) if picture.format.is_rgb else (first, second, third)
 
 
@@ -180,6 +222,12 @@ def _view(plane: av.video.plane.VideoPlane, sample: np.dtype) -> np.ndarray:
 def _assumed_matrix(width: int, height: int) -> int:
     """What players take untagged video for. Either way up, so that turning a clip upright changes nothing."""
     return _BT709 if max(width, height) >= 1280 or min(width, height) > 576 else _BT601
+
+
+def _light_of(colour: Colour) -> tuple[int, int]:
+    """Primaries and transfer, with BT.709 for all that a screen shows much as it does BT.709."""
+    primaries = colour.primaries if colour.primaries in _WIDE_PRIMARIES else _BT709
+    return primaries, colour.transfer if colour.transfer in HDR_TRANSFERS else _BT709
 
 
 def _is_grey(picture: av.VideoFrame) -> bool:

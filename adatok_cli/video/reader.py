@@ -11,12 +11,14 @@ from typing import BinaryIO, Self
 import av
 
 from adatok_cli.errors import VideoError
-from adatok_cli.media import MAX_FRAME_PIXELS, Frame, FrameShape, Packet, PixelFormat, VideoInfo
+from adatok_cli.media import Frame, Packet, PixelFormat, VideoInfo
 from adatok_cli.timecode import with_timecode_moved
 from adatok_cli.video import describe, timeline
+from adatok_cli.video.canvas import Canvas
+from adatok_cli.video.declared import Declared
 from adatok_cli.video.ffmpeg import failing_as
 from adatok_cli.video.images import FolderSource
-from adatok_cli.video.pixels import Converter, Orientation, bit_depth_of, colour_of, format_name, planes_of
+from adatok_cli.video.pixels import MOST_THREADS
 from adatok_cli.video.source import DEFAULT_RATE, FileSource
 
 _UNREADABLE = ("cannot be read", "convert it to H.264 first")
@@ -47,15 +49,18 @@ class VideoReader:
         self.notices: list[str] = []  # what could not be kept; grows while reading
         self._source: FileSource | FolderSource
         self._items: Iterator[timeline.Item]
+        threads = min(threads, MOST_THREADS)
         with ExitStack() as stack, failing_as(*_UNREADABLE):
             if isinstance(source, Path) and source.is_dir():
                 self._source = FolderSource(source, Fraction(fps or DEFAULT_RATE), salvage=salvage)
+                self._declared = Declared(chroma_siting="center")  # as in JPEG, WebP and TIFF
                 if fps is None:
                     self._note(f"images have no frame rate, so {DEFAULT_RATE} a second is assumed; set it with --fps")
             else:
                 self._source = FileSource(
                     source, stack, audio=audio, salvage=salvage, threads=threads, notices=self.notices
                 )
+                self._declared = Declared.of(self._source.video)
             first, origin_seconds, end_seconds = self._open_window(start_seconds, duration_seconds, rough_start)
             self.info = self._describe(first, pixel_format, size, threads)
             chapters = describe.chapters_within(self.info.chapters, origin_seconds, end_seconds)
@@ -79,7 +84,12 @@ class VideoReader:
         with failing_as(*_UNREADABLE):
             for item in self._items:
                 yield item if isinstance(item, Packet) else self._frame(item)
+        self.notices += self._canvas.closing_notices()
         self.notices += self._source.damage.notices(self._source.duration_seconds)
+
+    @property
+    def found_damage(self) -> bool:
+        return self._source.damage.was_found
 
     def frames(self) -> Iterator[Frame]:
         return (item for item in self if isinstance(item, Frame))
@@ -111,41 +121,30 @@ class VideoReader:
         self, first: timeline.Timed, pixel_format: PixelFormat, size: tuple[int, int] | None, threads: int
     ) -> VideoInfo:
         source, picture = self._source, first.picture
-        self._orientation = Orientation.of(picture)
-        turn = -1 if self._orientation.transposed else 1
-        self._first_size = (picture.width, picture.height)
-        shown_width, shown_height = self._first_size[::turn]
-        width, height = size or (shown_width, shown_height)
-        if width * height > MAX_FRAME_PIXELS:
-            raise VideoError(f"frames of {width}x{height} are past the limit; choose a smaller size")
-        shape = FrameShape(width, height, bit_depth_of(picture))
-        colour = replace(
-            colour_of(picture, width, height),
-            mastering_display=describe.mastering_display_of(picture),
-            content_light_nits=describe.content_light_of(picture),
-        )
-        stored_width, stored_height = (width, height)[::turn]
-        layout = format_name(pixel_format, shape.bit_depth)
-        self._convert = Converter(stored_width, stored_height, layout, colour, threads=threads)
-        self.notices += describe.losses(picture, keeps_chroma=pixel_format == "rgb")
+        self._canvas = canvas = Canvas(picture, self._declared, pixel_format, size, threads, self._note)
         rate = source.frame_rate if source.frame_rate < _TICK_RATE else 1 / (first.duration * source.time_base)
-        stretch = Fraction(shown_width * height, shown_height * width)  # so that a scaled clip keeps its shape
-        info = VideoInfo(shape, source.time_base, rate, source.tracks, colour=colour, pixel_aspect=stretch)
+        info = VideoInfo(
+            canvas.shape,
+            source.time_base,
+            rate,
+            source.tracks,
+            colour=canvas.colour,
+            pixel_aspect=canvas.pixel_aspect,
+            is_measurement=canvas.is_measurement,
+        )
         return self._describe_file(info, source, picture) if isinstance(source, FileSource) else info
 
     def _describe_file(self, info: VideoInfo, source: FileSource, picture: av.VideoFrame) -> VideoInfo:
         if any(name.lower() == "alpha_mode" and value == "1" for name, value in source.video.metadata.items()):
             self._note(_ALPHA_NOTICE)  # WebM keeps it in a layer that FFmpeg's decoder does not read
-        field_order = describe.field_order_of(picture, source.video, self._orientation)
+        field_order = describe.field_order_of(picture, source.video, self._canvas.orientation, self._canvas.crop.top)
         if picture.interlaced_frame:
             self._note("the video is interlaced, which compresses badly; deinterlacing it first gives a smaller file")
-        aspect = source.video.sample_aspect_ratio or Fraction(1)
         return replace(
             info,
             tags=describe.kept_tags(source.container.metadata),
             video_tags=describe.kept_tags(source.video.metadata),
             chapters=describe.chapters_of(source.container),
-            pixel_aspect=info.pixel_aspect * (1 / aspect if self._orientation.transposed else aspect),
             field_order=field_order,
         )
 
@@ -164,13 +163,9 @@ class VideoReader:
 
     def _frame(self, timed: timeline.Timed) -> Frame:
         picture = timed.picture
-        if (picture.width, picture.height) != self._first_size:
-            shape = self.info.shape
-            self._note(f"the frame size changes along the way; every frame is scaled to {shape.width}x{shape.height}")
         if _ALPHA_NOTICE not in self.notices and describe.is_transparent(picture):
             self._note(_ALPHA_NOTICE)
-        first, second, third = map(self._orientation.apply, planes_of(self._convert(picture)))
-        return Frame((first, second, third), timed.pts, timed.duration)
+        return Frame(self._canvas.draw(picture), timed.pts, timed.duration)
 
     def _note(self, notice: str) -> None:
         if notice not in self.notices:

@@ -13,7 +13,7 @@ import numpy as np
 
 from adatok_cli.media import Planes, VideoInfo
 from adatok_cli.quality import PLANE_WEIGHTS
-from adatok_cli.video.pixels import format_name, picture_of
+from adatok_cli.video.pixels import MOST_THREADS, format_name, picture_of
 
 _SSIM_LEAST_SIDE = 16  # an 8x8 window in each chroma plane
 _VMAF_LEAST_SIDE = 48  # it looks at four scales
@@ -50,7 +50,7 @@ class Vmaf:
     def __init__(self, info: VideoInfo, threads: int) -> None:
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name, "vmaf.json")
-        workers = str(threads if threads > 1 else 0)
+        workers = str(min(threads, MOST_THREADS) if threads > 1 else 0)
         self._filter = _PairFilter("libvmaf", info, 1, log_fmt="json", log_path=str(self._log), n_threads=workers)
 
     @staticmethod
@@ -75,7 +75,7 @@ class _PairFilter:
     def __init__(self, name: str, info: VideoInfo, threads: int, **options: str) -> None:
         self._info, self._frames = info, 0
         self._graph = graph = av.filter.Graph()
-        graph.threads = threads
+        graph.threads = min(threads, MOST_THREADS)
         scorer, shape = graph.add(name, **options), info.shape
         layout = av.VideoFormat(format_name("yuv420", shape.bit_depth))
         self._inputs = [

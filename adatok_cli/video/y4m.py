@@ -1,13 +1,15 @@
 """Writes YUV4MPEG2: the frames as they are, behind one line of text."""
 
+from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
 
 from adatok_cli.media import Frame, PixelFormat, VideoInfo
-from adatok_cli.video.pixels import yuv420_converter
+from adatok_cli.video.pixels import Painter, format_name, views_of
 
 _FIELDS = {"progressive": "p", "top-first": "t", "bottom-first": "b"}
+_SITINGS = {"left": "420mpeg2", "center": "420jpeg", "topleft": "420paldv"}  # it has these for 8 bits alone
 _RANGES = {None: "", False: " XCOLORRANGE=LIMITED", True: " XCOLORRANGE=FULL"}
 _UNEVEN_NOTICE = ".y4m has one frame rate, so the frames' uneven times are lost; decode to .mkv to keep them"
 
@@ -16,9 +18,14 @@ class Y4mSink:
     def __init__(self, file: BinaryIO, info: VideoInfo, pixel_format: PixelFormat, notices: list[str]) -> None:
         self._file, self._notices = file, notices
         shape, rate, aspect = info.shape, info.frame_rate, info.pixel_aspect
-        self._to_yuv = yuv420_converter(info, pixel_format, like=info)
         self._frame_ticks = 1 / (rate * info.time_base)
-        chroma = "420mpeg2" if shape.bit_depth == 8 else f"420p{shape.bit_depth}"
+        siting = info.colour.chroma_siting if shape.bit_depth == 8 and info.colour.chroma_siting in _SITINGS else "left"
+        layout = format_name("yuv420", shape.bit_depth)
+        chroma = _SITINGS[siting] if shape.bit_depth == 8 else f"420p{shape.bit_depth}"
+        if info.is_measurement:
+            layout, chroma = "gray16le", "mono16"
+        shown = replace(info, colour=replace(info.colour, chroma_siting=siting))
+        self._paint = Painter(info, pixel_format, layout, shown)
         file.write(
             f"YUV4MPEG2 W{shape.width} H{shape.height} F{rate.numerator}:{rate.denominator} "
             f"I{_FIELDS[info.field_order]} A{aspect.numerator}:{aspect.denominator} "
@@ -33,5 +40,5 @@ class Y4mSink:
         if abs(frame.duration - self._frame_ticks) >= 1 and _UNEVEN_NOTICE not in self._notices:
             self._notices.append(_UNEVEN_NOTICE)
         self._file.write(b"FRAME\n")
-        for plane in self._to_yuv(frame.planes):
+        for plane in views_of(self._paint(frame.planes)):
             self._file.write(np.ascontiguousarray(plane).data)

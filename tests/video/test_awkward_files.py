@@ -211,7 +211,7 @@ def test_cover_art_is_not_taken_for_the_video(tmp_path):
 
 def test_a_change_of_size_is_scaled_to_the_first(tmp_path):
     first = make_clip(tmp_path / "1.ts", 5)
-    second = make_clip(tmp_path / "2.ts", size=(128, 96), ticks=range(8, 13))
+    second = make_clip(tmp_path / "2.ts", size=(144, 96), ticks=range(8, 13))
     (joined := tmp_path / "joined.ts").write_bytes(first.read_bytes() + second.read_bytes())
     target, notices = round_trip(joined)
     assert {(picture.width, picture.height) for picture in pictures(target)} == {(96, 64)}
