@@ -2,13 +2,13 @@
 
 import json
 import math
-import os
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
+from adatok_cli.access import model_files
 from adatok_cli.api.files import FilePath, Inpainting, Source, latents_of, open_file, past_the_end, warn_of_device
 from adatok_cli.backbones import without_weights
 from adatok_cli.coding import Fill
@@ -45,10 +45,9 @@ def export_tokens(
 ) -> Shapes:
     """Write what `read_tokens` gives, or with `dense` the inpainted `latents` [C, T, H, W]. Returns the shapes."""
     inpainting = Inpainting(fill if dense else "copy", lit, device, threads)
-    inputs = [Path(source)] if isinstance(source, str | os.PathLike) else []
     with (
         open_file(source) as reader,
-        atomic_output(Path(target), force=force, inputs=inputs) as temporary,
+        atomic_output(Path(target), force=force, inputs=[source], also_read=model_files(lit)) as temporary,
         temporary.open("wb") as file,
     ):
         header, backbone = reader.header, without_weights(reader.header.backbone, reader.header.coding)

@@ -52,7 +52,7 @@ def cached_latents(excerpt: VideoExcerpt, framing: Framing, backbone: Backbone, 
     if not path.exists():
         steps = backbone.encode(*read_excerpt(excerpt, framing, backbone.spec.pixel_format))
         latents = np.stack(list(steps)).astype(np.float16)
-        with atomic_output(path, force=True) as temporary, temporary.open("wb") as file:
+        with atomic_output(path, force=True, inputs=[excerpt.video]) as temporary, temporary.open("wb") as file:
             np.save(file, latents)
     return np.load(path, mmap_mode="r")
 

@@ -9,13 +9,14 @@ from typing import Literal
 import numpy as np
 import torch
 
+from adatok_cli.access import is_pipe, model_files
 from adatok_cli.backbones import load_backbone
 from adatok_cli.backbones.protocol import Backbone, Invertible
 from adatok_cli.device import resolve_device
 from adatok_cli.errors import UsageError
 from adatok_cli.lit.files import config_for, serialise
 from adatok_cli.lit.model import Lit
-from adatok_cli.output import atomic_output, check_target
+from adatok_cli.output import atomic_output, check_target, make_folder
 from adatok_cli.training.evaluation import gains_db
 from adatok_cli.training.excerpts import Framing, VideoExcerpt, cached_latents, digest, plan_excerpts, read_excerpt
 from adatok_cli.training.lit_task import LitTask
@@ -55,11 +56,15 @@ def train(
     videos: Sequence[Path], target: Path, settings: TrainSettings, *, force: bool, progress: Progress
 ) -> TrainResult:
     """Running it again after an interruption goes on where it stopped."""
-    check_target(target, force=force, inputs=videos)
+    models = model_files(settings.backbone)
+    check_target(target, force=force, inputs=videos, also_read=models)
+    if pipe := next(filter(is_pipe, videos), None):
+        raise UsageError(f"{pipe} is a pipe, and training reads a video several times; save it to a file first")
     backbone = load_backbone(settings.backbone, settings.device)
     if settings.network != "lit" and not isinstance(backbone, Invertible):
         raise UsageError(f"--network {settings.network} learns from pixels; leave out --backbone")
     training, held_back = _split(plan_excerpts(videos, settings.framing))
+    make_folder(settings.cache, inputs=videos)
     latents = []
     for excerpt in training + held_back:
         latents.append(cached_latents(excerpt, settings.framing, backbone, settings.cache))
@@ -72,8 +77,8 @@ def train(
         replace(settings, minutes=1, memory_gib=1, device=""),
     )
     checkpoint = settings.cache / f"checkpoint-{digest(run):016x}.safetensors"
-    fitted = fit(task, settings.minutes * 60, int(settings.memory_gib * 2**30) + 1, checkpoint, progress)
-    with atomic_output(target, force=force, inputs=videos) as temporary:
+    fitted = fit(task, settings.minutes * 60, int(settings.memory_gib * 2**30) + 1, checkpoint, progress, inputs=videos)
+    with atomic_output(target, force=force, inputs=videos, also_read=models) as temporary:
         temporary.write_bytes(serialise(task.network))
     checkpoint.unlink()
     task.network.requires_grad_(False)

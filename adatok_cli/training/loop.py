@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from adatok_cli.errors import AdatokError, WeightsError
@@ -47,8 +47,13 @@ class Fitted:
     loss: float  # over the last steps
 
 
-def fit(task: Task, seconds: float, pool_bytes: int, checkpoint: Path, progress: Progress) -> Fitted:
-    """Train for `seconds` in all, going on from `checkpoint` if an earlier run left one."""
+def fit(
+    task: Task, seconds: float, pool_bytes: int, checkpoint: Path, progress: Progress, *, inputs: Sequence[Path] = ()
+) -> Fitted:
+    """Train for `seconds` in all, going on from `checkpoint` if an earlier run left one.
+
+    The checkpoint is no more readable than the `inputs`.
+    """
     optimiser = Soap(task.network.parameters())
     counters = torch.zeros(2, dtype=torch.float64)  # steps taken, seconds spent
     state = {**task.network.state_dict(), **optimiser.state, "counters": counters}
@@ -73,10 +78,10 @@ def fit(task: Task, seconds: float, pool_bytes: int, checkpoint: Path, progress:
             recent_loss += (loss.item() - recent_loss) / min(200, step - first_step)
             progress("steps", step - first_step, (step - first_step) * (1 - first_done) / max(done - first_done, 1e-9))
             if time.monotonic() - saved > CHECKPOINT_SECONDS:
-                _save(state, checkpoint)
+                _save(state, checkpoint, inputs)
                 saved = time.monotonic()
     finally:
-        _save(state, checkpoint)
+        _save(state, checkpoint, inputs)
     return Fitted(step, len(pool), first_step, recent_loss)
 
 
@@ -94,9 +99,9 @@ def _prepare(task: Task, seconds: float, pool_bytes: int, random: np.random.Gene
     return pool
 
 
-def _save(state: dict[str, Tensor], checkpoint: Path) -> None:
-    with atomic_output(checkpoint, force=True) as temporary:
-        save_file({name: tensor.cpu().contiguous() for name, tensor in state.items()}, temporary)
+def _save(state: dict[str, Tensor], checkpoint: Path, inputs: Sequence[Path]) -> None:
+    with atomic_output(checkpoint, force=True, inputs=inputs) as temporary:
+        temporary.write_bytes(save({name: tensor.cpu().contiguous() for name, tensor in state.items()}))
 
 
 def _restore(state: dict[str, Tensor], checkpoint: Path) -> None:
