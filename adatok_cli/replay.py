@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import numpy as np
 
 from adatok_cli.backbones.protocol import Backbone
+from adatok_cli.coding import Coding
 from adatok_cli.media import FrameShape, Planes
 
 
@@ -29,7 +30,7 @@ class LatentStore:
 
 @dataclass
 class Replay:
-    """Stands in for a backbone's encoder over one window: it records each run at the first tau, then replays it."""
+    """Stands in for a backbone's encoder over some frames: it records each run at the first tau, then replays it."""
 
     backbone: Backbone
     store: LatentStore
@@ -38,6 +39,11 @@ class Replay:
 
     def __post_init__(self) -> None:
         self.spec = self.backbone.spec
+
+    def rewound(self, coding: Coding) -> Backbone:
+        """The backbone for one more encode of the same frames."""
+        self.next_run = 0
+        return self.backbone if coding.storage == "blocks" else cast(Backbone, self)  # blocks are coded from pixels
 
     def encode(self, frames: Iterable[Planes], shape: FrameShape) -> Iterator[np.ndarray]:
         run, self.next_run = self.next_run, self.next_run + 1

@@ -6,10 +6,11 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from adatok_cli.backbones import load_backbone
 from adatok_cli.backbones.protocol import Backbone
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.summary import Summary
@@ -20,6 +21,7 @@ from adatok_cli.pipeline import prefetch, thread_count
 from adatok_cli.quality import Psnr
 from adatok_cli.replay import LatentStore, Replay
 from adatok_cli.runs import spans_from
+from adatok_cli.video.pixels import yuv420_converter
 from adatok_cli.video.reader import VideoReader
 
 _WINDOW_FRAMES = 65  # a restart and four whole groups
@@ -75,6 +77,11 @@ class SampledClip:
         self._tried: dict[float, list[Estimate]] = {}
         self._narrow_and_wide: tuple[Estimate, Estimate] | None = None
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the clip is too short to gain from sampling."""
+        return self._settings in self._windows
+
     def estimate(self, tau: float) -> Estimate:
         if tau not in self._tried:
             self._tried[tau] = self._measure_all(list(self._windows), tau)
@@ -83,10 +90,11 @@ class SampledClip:
             estimate = estimate._replace(encode_seconds=_mean(next(iter(self._tried.values()))).encode_seconds)
         return _corrected(estimate, *self._narrow_and_wide) if self._narrow_and_wide else estimate
 
-    def widen(self, tau: float, figure: str, error: float, most_share: float) -> bool:
+    def widen(self, tau: float, figure: str, error: float, most_share: float, *, to_whole: bool) -> bool:
         """If the windows disagree on a figure, encode more of the clip once, and correct all estimates by that.
 
         `error` is the standard error to reach: absolute for the keep rate, else relative. True if it took more.
+        A caller that will encode the whole clip anyway has no use for a sample that is `to_whole`.
         """
         values = np.array([getattr(estimate, figure) for estimate in self._tried[tau]])
         if len(values) < 2:
@@ -94,7 +102,7 @@ class SampledClip:
         variance = values.var(ddof=1) / (1 if figure == "keep_rate" else values.mean() ** 2)
         needed = variance / (error**2 + variance / self._fitting_windows)  # no error is left once all are taken
         count = round(min(needed, max(most_share * self._fitting_windows, _ALWAYS_AFFORDABLE_WINDOWS)))
-        if count < 1.5 * len(values):
+        if count < 1.5 * len(values) or (self._plan(count) == [self._settings] and not to_whole):
             return False
         self._narrow_and_wide = _mean(self._tried[tau]), _mean(self._measure_all(self._plan(count), tau))
         return True
@@ -140,7 +148,7 @@ class SampledClip:
         step_weights = span_weights.repeat(summary.span_steps)
         return Estimate(
             keep_rate=float(np.average(summary.keep_rate_per_step, weights=step_weights)),
-            bytes=float(span_weights @ summary.span_bytes),
+            bytes=float(span_weights @ summary.span_bytes + summary.bytes - summary.span_bytes.sum()),
             noise=noise,
             tokens=float(step_weights.sum()) * summary.tokens_per_step,
             frames=self._frames,
@@ -149,28 +157,29 @@ class SampledClip:
             sampled_frames=summary.frames,
         )
 
-    def _open(self, settings: EncodeSettings) -> VideoReader:
+    def _open(self, settings: EncodeSettings, backbone: Backbone) -> VideoReader:
         is_window = settings.start_seconds != self._settings.start_seconds
-        return open_video(self._source, settings, self._backbone, rough_start=is_window)
+        return open_video(self._source, settings, backbone, rough_start=is_window)
 
     def _encode(self, settings: EncodeSettings, replay: Replay | None, file: BinaryIO) -> Summary:
         threads, backbone = thread_count(settings.threads), self._backbone
         with ExitStack() as stack:
-            reader = stack.enter_context(self._open(settings))
+            reader = stack.enter_context(self._open(settings, backbone))
             header = make_header(reader.info, settings, backbone)
-            if replay and header.coding.storage != "blocks":  # which is coded from pixels
-                replay.next_run, backbone = 0, cast(Backbone, replay)
+            if replay:
+                backbone = replay.rewound(header.coding)
             items = stack.enter_context(prefetch(reader, 8 if threads > 1 else 0))
             return encode_stream(items, header, backbone, file, threads=threads)
 
     def _psnr_db(self, settings: EncodeSettings, file: BinaryIO) -> float:
-        """Of what a plain `decode` gives, networks included."""
+        """As `compare` measures it: in YUV, of what a plain `decode` gives, networks included."""
         decoding = DecodeSettings(device=settings.device, threads=settings.threads)
-        with ContainerReader(file) as coded, self._open(settings) as source:
-            psnr = Psnr(source.info.shape.bit_depth, self._backbone.spec.pixel_format)
+        with ContainerReader(file) as coded, self._open(settings, load_backbone("lite")) as source:  # in YUV
+            psnr = Psnr(source.info.shape.bit_depth)
+            convert = yuv420_converter(coded.header.info, self._backbone.spec.pixel_format, like=source.info)
             with FrameDecoder(coded, decoding, self._backbone).frames(spans_from(coded, 0)) as decoded:
                 for original, (_, frame) in zip(source.frames(), decoded, strict=True):
-                    psnr.add(original.planes, frame.planes)
+                    psnr.add(original.planes, convert(frame.planes))
         return psnr.db
 
 

@@ -1,13 +1,7 @@
-"""The targets that tau can be found for, as `encode` and `calibrate` take them and speak of them."""
-
-from typing import TYPE_CHECKING
+"""The targets that tau can be found for, as `encode` and `calibrate` take them."""
 
 from adatok_cli.container.header import Goal
 from adatok_cli.errors import UsageError
-from adatok_cli.text import format_bitrate
-
-if TYPE_CHECKING:
-    from adatok_cli.calibration import Point
 
 
 def choose_goal(keep_rate: float | None, psnr_db: float | None, bits_per_second: float | None) -> Goal | None:
@@ -18,12 +12,3 @@ def choose_goal(keep_rate: float | None, psnr_db: float | None, bits_per_second:
     if keep_rate is not None:
         return Goal("keep_rate", keep_rate)
     return None if bits_per_second is None else Goal("bitrate", bits_per_second)
-
-
-def describe_miss(goal: Goal, nearest: "Point") -> str:
-    words, reached = {
-        "keep_rate": ("{:.1%} kept".format, nearest.keep_rate),
-        "psnr": ("{:.1f} dB".format, nearest.psnr_db or 0),
-        "bitrate": (format_bitrate, nearest.bits_per_second),
-    }[goal.kind]
-    return f"{words(goal.value)} is out of reach; the nearest is {words(reached)}, with --tau {nearest.tau:.4g}"

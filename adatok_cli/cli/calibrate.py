@@ -94,7 +94,6 @@ def _search(
     quiet: bool,
 ) -> Outcome:
     from adatok_cli import calibration
-    from adatok_cli.batch.goals import describe_miss
     from adatok_cli.plots.figure import check_plot_target
     from adatok_cli.plots.sweep import plot_sweep
 
@@ -106,11 +105,11 @@ def _search(
             sources, goal, settings, sweep=bool(plot), progress=lambda _: update(next(trials), None)
         )
     if plot:
-        plot_sweep(found, Path(label).name, plot, force=force)
+        plot_sweep(found, Path(label).name, plot, force=force, inputs=sources)
     sweep = [asdict(point) for point in found.points]
     if not found.reached:  # with no tau, so that a script cannot take the nearest one for the answer
         facts = {"tau": None, "nearest": asdict(found.chosen), "sweep": sweep}
-        return Outcome(label, "error", facts, found.notices, describe_miss(goal, found.chosen))
+        return Outcome(label, "error", facts, found.notices, found.failure)
     totals = ("sampled_frames", "total_frames", "source_bytes", "estimated_bytes", "estimated_encode_seconds")
     facts = {**asdict(found.chosen), **{name: getattr(found, name) for name in totals}, "sweep": sweep}
     return Outcome(label, "ok", facts, found.notices)

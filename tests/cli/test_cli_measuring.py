@@ -75,7 +75,7 @@ def test_a_target_out_of_reach_gives_no_tau_and_no_file(adatok, clip):
 
 def test_encode_calibrates_for_each_clip_and_resumes(adatok, clip):
     made = adatok("encode", clip, "--bitrate", "70k", "--json").record
-    assert made["bits_per_second"] == pytest.approx(70_000, rel=0.1)
+    assert made["bits_per_second"] == pytest.approx(70_000, rel=0.05)
     assert adatok("encode", clip, "--bitrate", "70k", "--skip-existing", "--json").record["status"] == "skipped"
     adatok("encode", clip, "--bitrate", "90k", "--skip-existing", code=1)
 

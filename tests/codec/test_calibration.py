@@ -81,14 +81,14 @@ def test_a_sweep_has_quality_and_size_falling_as_tau_rises(footage):
     assert found.points[0].bits_per_second > 2 * found.points[-1].bits_per_second
 
 
-@pytest.mark.parametrize("restart_seconds", [None, 1])
+@pytest.mark.parametrize("restart_seconds", [None, 1, math.inf])
 def test_a_long_clip_is_sampled(tmp_path, restart_seconds):
     info, settings = video_info(), EncodeSettings(exact=True, restart_seconds=restart_seconds)
-    source = clip(tmp_path / "a.y4m", moving_frames(info.shape, 1250), info)
+    source = clip(tmp_path / "a.y4m", moving_frames(info.shape, 1500), info)
     found = calibrate([source], Goal("keep_rate", 0.3), settings)
     summary = summary_at(found.tau, source, settings)
-    assert found.sampled_frames < found.total_frames * 0.6
-    assert found.total_frames == 1250
+    assert found.sampled_frames < found.total_frames / 2
+    assert found.total_frames == 1500
     assert summary.keep_rate == pytest.approx(0.3, abs=0.02)
     assert summary.bytes == pytest.approx(found.estimated_bytes, rel=0.1)
 
