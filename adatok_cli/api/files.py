@@ -39,7 +39,7 @@ class Inpainting:
 
     def run(self, header: Header, steps: Iterator[HeldStep]) -> Iterator[HeldStep]:
         """Refill the steps of one run, as the decoder does before it makes pixels."""
-        if self.fill == "copy" or header.info.is_hdr:  # LIT has seen no HDR
+        if self.fill == "copy" or not header.info.suits_networks:
             return steps
         from adatok_cli.lit.refill import inpaint_run  # imports torch
 
