@@ -103,6 +103,6 @@ def _check_sound(goal: Goal, summary: Summary) -> None:
     kind, copied = GOAL_KINDS[goal.kind], 8 * summary.bytes_by_part["sound"] / summary.duration_seconds
     if kind.counts_sound and kind.miss(copied, goal.value) > kind.tolerance:
         raise AdatokError(
-            f"{kind.words(goal.value)} is out of reach: the sound and other copied tracks alone take "
-            f"{kind.words(copied)}; ask for more, or pass --no-audio"
+            f"{kind.words(goal.value)} is out of reach; the nearest is over the {kind.words(copied)} that the sound "
+            "and other copied tracks take alone; ask for more, or pass --no-audio"
         )
