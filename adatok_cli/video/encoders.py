@@ -37,7 +37,8 @@ CODECS = tuple(_ENCODERS)
 
 _MATROSKA = ("matroska", "webm")
 _H26X = ("h264", "hevc")
-_HEVC_LEAST_SIDE = 16
+_LEAST_SIDES = {"hevc": 16, "av1": 8}  # x265 refuses less, and SVT-AV1 corrupts the heap
+_X265_NARROW_PIXELS = 64  # under this width, its cutree corrupts the heap
 _FINEST_TICK = Fraction(1, 1_200_000)  # MP4 holds a frame's duration in 31 bits
 _FIELD_MODES = {"top-first": "tff", "bottom-first": "bff"}
 _FIELD_ORDERS = {"progressive": 1, "top-first": 2, "bottom-first": 3}  # FFmpeg's numbers
@@ -108,6 +109,8 @@ def _add_stream(
     encoder, shape = _ENCODERS[codec], info.shape
     if encoder.name not in output.supported_codecs:
         raise UsageError(f"{output.format.name} cannot hold {codec}; choose another codec, or .mkv")
+    if min(shape.width, shape.height) < _LEAST_SIDES.get(codec, 1):
+        raise VideoError(f"{codec} needs {_LEAST_SIDES[codec]} pixels a side; choose another codec")
     os.environ.setdefault("SVT_LOG", "0")  # its only switch; it prints a page of settings otherwise
     rate = info.frame_rate.limit_denominator(100_000)
     stream = cast(av.VideoStream, output.add_stream(encoder.name, rate, time_base=info.time_base))
@@ -131,7 +134,7 @@ def _add_stream(
         context.options["x264-params"] = "tff=1" if info.field_order == "top-first" else "bff=1"
     if codec == "hevc":
         settings = ["log-level=none", f"pools={threads}", f"lossless={is_finest:d}", *_x265_hdr(info.colour)]
-        context.options["x265-params"] = ":".join(settings)
+        context.options["x265-params"] = ":".join(settings + ["cutree=0"] * (shape.width < _X265_NARROW_PIXELS))
         if output.format.name in ("mp4", "mov"):
             context.codec_tag = "hvc1"  # Apple's players refuse FFmpeg's default, hev1
     elif info.colour.mastering_display or info.colour.content_light_nits:
@@ -146,7 +149,7 @@ def _usual_codec(format_name: str) -> str:
 
 
 def _default_codec(format_name: str, info: VideoInfo) -> str:
-    fits_hevc = min(info.shape.width, info.shape.height) >= _HEVC_LEAST_SIDE
+    fits_hevc = min(info.shape.width, info.shape.height) >= _LEAST_SIDES["hevc"]
     if info.is_measurement and format_name == "webm":
         raise VideoError("WebM cannot hold the 12 bits of a measurement; decode to .mkv, or give --codec av1 for 10")
     if info.is_measurement:

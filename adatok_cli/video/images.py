@@ -14,7 +14,7 @@ from adatok_cli.errors import VideoError
 from adatok_cli.media import Frame, PixelFormat, VideoInfo
 from adatok_cli.video.damage import Damage
 from adatok_cli.video.ffmpeg import open_input
-from adatok_cli.video.pixels import Painter, tag_colour
+from adatok_cli.video.pixels import WIDE_PRIMARIES, Painter, tag_colour
 from adatok_cli.video.streams import choose_video, prepare_decoder
 from adatok_cli.video.timeline import Timed
 
@@ -70,7 +70,7 @@ class PngSink:
         encoder.pix_fmt = layout
         encoder.sample_aspect_ratio = info.pixel_aspect
         encoder.options = {"compression_level": "1", "pred": "up"}  # zlib's default takes several times as long
-        if info.is_hdr:
+        if info.is_hdr or info.colour.primaries in WIDE_PRIMARIES:
             tag_colour(encoder, replace(info.colour, matrix=0, full_range=True))  # 0 is RGB
         self._paint = Painter(info, pixel_format, layout)
         if info.tracks:

@@ -24,7 +24,7 @@ _MATRICES = {
     9: Colorspace.BT2020,
     10: Colorspace.BT2020,
 }
-_WIDE_PRIMARIES = (9, 11, 12)  # BT.2020 and the two P3s
+WIDE_PRIMARIES = (9, 11, 12)  # BT.2020 and the two P3s
 _RESERVED = (0, 3)  # in H.273; matrix 0 is RGB, which is never true of our YUV
 _RANGES = {None: ColorRange.UNSPECIFIED, False: ColorRange.MPEG, True: ColorRange.JPEG}
 _CAREFUL = (
@@ -179,6 +179,12 @@ def with_matrix(colour: Colour, width: int, height: int) -> Colour:
     return colour if colour.matrix in _MATRICES else replace(colour, matrix=_assumed_matrix(width, height))
 
 
+def needs_matrix_tag(info: VideoInfo) -> bool:
+    """Whether a player would guess another matrix than the video's."""
+    width, height = info.shape.width, info.shape.height
+    return _MATRICES[with_matrix(info.colour, width, height).matrix] != _MATRICES[_assumed_matrix(width, height)]
+
+
 def tag_colour(target: av.VideoFrame | av.VideoCodecContext, colour: Colour) -> None:
     target.colorspace, target.color_primaries, target.color_trc = colour.matrix, colour.primaries, colour.transfer
     target.color_range = _RANGES[colour.full_range]
@@ -226,7 +232,7 @@ def _assumed_matrix(width: int, height: int) -> int:
 
 def _light_of(colour: Colour) -> tuple[int, int]:
     """Primaries and transfer, with BT.709 for all that a screen shows much as it does BT.709."""
-    primaries = colour.primaries if colour.primaries in _WIDE_PRIMARIES else _BT709
+    primaries = colour.primaries if colour.primaries in WIDE_PRIMARIES else _BT709
     return primaries, colour.transfer if colour.transfer in HDR_TRANSFERS else _BT709
 
 

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 
 from adatok_cli.media import Frame, PixelFormat, VideoInfo
-from adatok_cli.video.pixels import Painter, format_name, views_of
+from adatok_cli.video.pixels import Painter, format_name, needs_matrix_tag, views_of
 
 _FIELDS = {"progressive": "p", "top-first": "t", "bottom-first": "b"}
 _SITINGS = {"left": "420mpeg2", "center": "420jpeg", "topleft": "420paldv"}  # it has these for 8 bits alone
@@ -35,6 +35,8 @@ class Y4mSink:
             notices.append(".y4m holds no sound or subtitles; decode to .mkv to get them")
         if info.is_hdr:
             notices.append(".y4m holds no HDR tags; decode to .mp4 to keep them")
+        elif needs_matrix_tag(info) and not info.is_measurement:
+            notices.append(".y4m holds no colour matrix, and a player would guess wrong; decode to .mkv to keep it")
 
     def write_frame(self, frame: Frame) -> None:
         if abs(frame.duration - self._frame_ticks) >= 1 and _UNEVEN_NOTICE not in self._notices:

@@ -285,3 +285,9 @@ def test_a_playlist_is_refused_by_its_content(tmp_path, monkeypatch, name, text)
         read(playlist)
     with playlist.open("rb") as stream, pytest.raises(VideoError, match="is a playlist"):
         read(stream)
+
+
+def test_colour_that_a_viewer_would_guess_wrong_is_tagged_or_named(tmp_path):
+    source = make_clip(tmp_path / "a.mp4", 1, convert=BT709, colorspace=1, color_primaries=12, color_trc=13)
+    assert colour_tags(pictures(round_trip(source, "")[0] / "000000.png")[0])[1:] == (12, 13)
+    assert "holds no colour matrix" in round_trip(source, ".y4m")[1]

@@ -8,6 +8,7 @@ from clips import assert_shows, make_clip, pictures, round_trip
 
 from adatok_cli.comparison import compare
 from adatok_cli.decoder import DecodeSettings
+from adatok_cli.errors import VideoError
 from adatok_cli.video.encoders import CODECS
 from adatok_cli.video.writer import VideoWriter
 
@@ -18,6 +19,13 @@ def test_any_number_of_threads_reads_scales_and_writes(tmp_path, codec, threads,
     source = make_clip(tmp_path / "a.mp4", 3, layout="yuv420p10le")
     target, _ = round_trip(source, ".mkv", size=size, threads=threads, writing={"codec": codec, "threads": threads})
     assert_shows(pictures(target), range(3), tolerance=6)
+
+
+def test_encoders_are_kept_from_sizes_that_corrupt_their_memory(tmp_path):
+    source = make_clip(tmp_path / "a.mp4", 2, layout="yuv420p10le")
+    assert b" no-cutree " in round_trip(source, size=(48, 48))[0].read_bytes()  # x265 writes its settings
+    with pytest.raises(VideoError, match="av1 needs 8 pixels a side"):
+        round_trip(source, size=(4, 4), writing={"codec": "av1"})
 
 
 def test_any_number_of_threads_scores(tmp_path):
