@@ -4,6 +4,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from math import inf
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,6 +20,8 @@ from adatok_cli.container.segment import TimedSpan
 from adatok_cli.errors import DamagedFileError, UsageError
 from adatok_cli.excerpt import Excerpt
 from adatok_cli.media import Frame, Planes
+from adatok_cli.memory import WRITING
+from adatok_cli.needs import spans_that_fit
 from adatok_cli.output import atomic_output, claim_stream
 from adatok_cli.pipeline import Progress, prefetch, thread_count
 from adatok_cli.runs import range_end, runs_of, spans_from
@@ -74,7 +77,7 @@ def decode_file(
     if suffix is None:
         suffix = target.suffix.lower() if isinstance(target, Path) else ".mkv"
     check_output(suffix, settings.codec, settings.crf)
-    report = progress or (lambda *_: None)
+    report, threads = progress or (lambda *_: None), thread_count(settings.threads)
     with ExitStack() as stack:
         reader = stack.enter_context(ContainerReader(source, salvage=settings.salvage))
         excerpt = Excerpt(reader, settings.start_seconds, settings.duration_seconds)
@@ -87,19 +90,25 @@ def decode_file(
         report(0, expected := excerpt.expected_frames())
         losses = _Losses(reader, excerpt)
         with ExitStack() as decoding:
-            numbered = decoding.enter_context(FrameDecoder(reader, settings).frames(excerpt.spans()))
+            end = inf if settings.start_seconds else expected or inf
+            then = () if suffix in ("", ".y4m") else (WRITING,)
+            spans = spans_that_fit(
+                reader, excerpt.spans(), threads, networks=not settings.fast, end_frame=end, then=then
+            )
+            numbered = decoding.enter_context(FrameDecoder(reader, settings).frames(spans))
             frames = _shown(losses.watch(numbered), excerpt)
             if not (first := next(frames, None)):
                 raise _nothing_left(reader) if reader.damage else excerpt.empty_error()
             info = excerpt.begin(first)
+            is_measurement = info.is_measurement and not settings.show_mask  # grey would hide the tint
             writer = VideoWriter(
                 target,
-                replace(info, tags=info.tags | settings.tags),
+                replace(info, tags=info.tags | settings.tags, is_measurement=is_measurement),
                 suffix=suffix,
                 pixel_format=reader.header.backbone.pixel_format,
                 codec=settings.codec,
                 crf=settings.crf,
-                threads=thread_count(settings.threads),
+                threads=threads,
             )
             stack.enter_context(writer)
             for count, frame in enumerate(chain([first], frames), 1):
@@ -117,7 +126,9 @@ def decode_frames(
 ) -> Generator[Frame, None, None]:
     """Frames in the backbone's pixel format, with the source's timestamps. The range is given here, by number."""
     end = range_end(first_frame, frames)
-    with FrameDecoder(reader, settings).frames(spans_from(reader, first_frame)) as numbered:
+    spans, threads = spans_from(reader, first_frame), thread_count(settings.threads)
+    spans = spans_that_fit(reader, spans, threads, networks=not settings.fast, end_frame=end)
+    with FrameDecoder(reader, settings).frames(spans) as numbered:
         for number, frame in numbered:
             if first_frame <= number < end:
                 yield frame
@@ -147,7 +158,7 @@ class FrameDecoder:
 
     def _refilled(self, steps: Iterator[HeldStep]) -> Iterator[HeldStep]:
         settings = self._settings
-        if settings.fast or self._header.info.is_hdr:  # the networks have seen no HDR
+        if settings.fast or not self._header.info.suits_networks:
             return steps
         from adatok_cli.lit.refill import refill_run  # imports torch
 

@@ -28,6 +28,18 @@ class WeightsError(AdatokError):
     """Weights are missing, unreadable, or not the ones that a file was made with."""
 
 
+class TooLargeError(AdatokError):
+    """Some work cannot fit in the memory at hand."""
+
+
+class CutShortError(AdatokError):
+    """A pipe did not arrive whole. The output is a valid file of what did."""
+
+    def __init__(self, message: str, notices: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.notices = notices
+
+
 @contextmanager
 def blaming(name: object | None) -> Iterator[None]:
     """Put a file's name in front of errors, where the caller could not tell which of several failed."""

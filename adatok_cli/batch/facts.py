@@ -11,6 +11,7 @@ def summary_facts(summary: Summary) -> dict[str, Any]:
     header = summary.header
     shape = header.info.shape
     return {
+        "format_version": summary.format_version,
         "frames": summary.frames,
         "width": shape.width,
         "height": shape.height,

@@ -2,11 +2,12 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from adatok_cli.access import File, identity_of
 from adatok_cli.batch.inputs import PIPE, VIDEO_SUFFIXES
 from adatok_cli.container import TOKEN_SUFFIX
 from adatok_cli.errors import AdatokError, UsageError
@@ -54,7 +55,11 @@ def decoded_name(name: str) -> str:
 
 
 def plan_jobs(
-    inputs: Sequence[str], output: str | None, output_dir: Path | None, rename: Callable[[str], str]
+    inputs: Sequence[str],
+    output: str | None,
+    output_dir: Path | None,
+    rename: Callable[[str], str],
+    also_read: Iterable[File] = (),
 ) -> list[Job]:
     """`rename` gives the output's file name from the input's. An input that is named twice is done once."""
     first_spellings: dict[str, str] = {}
@@ -70,7 +75,7 @@ def plan_jobs(
     if output is None and PIPE in names:
         raise UsageError("stdin has no name to give the output; pass -o")
     jobs = [Job(name, output or _output_for(name, output_dir, rename)) for name in names]
-    _refuse_clashes(jobs)
+    _refuse_clashes(jobs, also_read)
     return jobs
 
 
@@ -97,15 +102,16 @@ def _mirrored(folder: Path) -> Path:
     return Path(*(part for part in Path(os.path.normpath(folder)).parts if part not in (folder.anchor, "..")))
 
 
-def _refuse_clashes(jobs: Sequence[Job]) -> None:
+def _refuse_clashes(jobs: Sequence[Job], also_read: Iterable[File]) -> None:
     inputs = {os.path.realpath(job.input) for job in jobs if job.input != PIPE}
+    identities = set(map(identity_of, [*(job.source() for job in jobs), *also_read])) - {None}
     writers: dict[str, Job] = {}
     clashes = []
     for job in jobs:
         if job.output == PIPE:
             continue
         target = os.path.realpath(job.output)
-        if target in inputs:
+        if target in inputs or identity_of(target) in identities:
             clashes.append(f"{job.output} is an input, and would be replaced by the output of {job.input}")
         elif (first := writers.setdefault(target, job)) is not job:
             clashes.append(f"{first.input} and {job.input} would both be written to {job.output}")

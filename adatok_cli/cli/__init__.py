@@ -15,13 +15,11 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as on stderr: a narrow locale is no reason to fail
     try:
-        from adatok_cli.batch.executors import exit_on_signal
+        from adatok_cli.batch.executors import exit_on_signals
         from adatok_cli.cli.app import run
 
-        signal.signal(signal.SIGTERM, exit_on_signal)
-        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it
-            signal.signal(signal.SIGHUP, exit_on_signal)
-        sys.exit(run(sys.argv[1:]))
+        exit_on_signals()
+        sys.exit(run())
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     finally:

@@ -1,6 +1,5 @@
 """The commands put together, and the one place where errors become exit codes."""
 
-import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated, Any, cast
@@ -10,7 +9,7 @@ from typer.core import TyperGroup, TyperOption
 
 from adatok_cli.batch.outcome import describe_error
 from adatok_cli.cli import calibrate, compare, decode, encode, export, inspect, train
-from adatok_cli.cli.console import complain, emit
+from adatok_cli.cli.console import complain, discard, emit
 from adatok_cli.errors import AdatokError, UsageError
 
 BROKEN_PIPE_EXIT = 141  # as a shell reports a program that SIGPIPE ended
@@ -21,8 +20,7 @@ class _Commands(TyperGroup):
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
-            # Python flushes stdout once more as it exits, and would print the same error.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            discard(sys.stdout)
             return BROKEN_PIPE_EXIT
 
 
@@ -62,10 +60,12 @@ def build_commands() -> TyperGroup:
     return group
 
 
-def run(arguments: Sequence[str]) -> int:
-    """Run one command line and give its exit code."""
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run one command line and give its exit code. Left to take the process's own, Typer expands *.mp4 on Windows."""
+    if not (sys.argv[1:] if arguments is None else arguments):
+        arguments = ["--help"]
     try:
-        return build_commands().main(arguments or ["--help"], "adatok", standalone_mode=False) or 0
+        return build_commands().main(arguments, "adatok", standalone_mode=False) or 0
     except typer.TyperException as error:
         complain(" ".join(error.format_message().split()))
         return error.exit_code

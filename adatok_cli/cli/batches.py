@@ -2,12 +2,13 @@
 
 import os
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from adatok_cli.access import File, identity_of
 from adatok_cli.batch.cluster import run_on_cluster
 from adatok_cli.batch.executors import Executor, Work, run_in_processes, run_in_turn
 from adatok_cli.batch.inputs import PIPE, find_inputs
@@ -28,7 +29,18 @@ def gather_inputs(
     inputs = find_inputs(names or (), filelist, recursive=recursive, suffixes=suffixes)
     for notice in inputs.notices:
         complain(notice)
+    refuse_printing_into([*map(opened, inputs.names), opened(filelist)])
     return inputs.names
+
+
+def opened(name: str | Path | None) -> File:
+    return sys.stdin.buffer if str(name) == PIPE else name
+
+
+def refuse_printing_into(inputs: Iterable[File]) -> None:
+    """As `>> FILE` would have it."""
+    if (printed := identity_of(sys.stdout)) and printed in map(identity_of, inputs):
+        raise UsageError("stdout goes to an input, which is never changed; send it elsewhere")
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,7 @@ class Batch:
         output_dir: Path | None,
         rename: Callable[[str], str],
         *,
+        filelist: Path | None,
         shard: Shard | None,
         processes: int,
         threads: int | None,
@@ -56,7 +69,7 @@ class Batch:
         _check_pipes(inputs, output, scheduler, json)
         if scheduler and processes > 1:
             raise UsageError("the cluster's workers decide how many files run at once; leave out --jobs")
-        jobs = plan_jobs(inputs, output, output_dir, rename)
+        jobs = plan_jobs(inputs, output, output_dir, rename, [opened(filelist)])
         alone = len(jobs) == 1 and not shard
         if shard:
             jobs = take_shard(jobs, *shard)

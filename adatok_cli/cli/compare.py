@@ -7,12 +7,15 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from adatok_cli.access import model_files
 from adatok_cli.batch.outcome import Outcome, attempt
 from adatok_cli.cli import options
+from adatok_cli.cli.batches import refuse_printing_into
 from adatok_cli.cli.console import emit_table
 from adatok_cli.cli.progress import progress_bar
 from adatok_cli.cli.report import Report
 from adatok_cli.cli.runtime import prepare_run
+from adatok_cli.pipeline import thread_count
 from adatok_cli.text import format_bytes
 
 HEADINGS = ["file", "size", "of source", "bits/pixel", "PSNR", "SSIM", "VMAF"]
@@ -32,13 +35,16 @@ def compare(
     threads: options.Threads = None,
 ) -> int:
     """Measure the size, PSNR, SSIM and VMAF of files against their source."""
+    refuse_printing_into([source, *files, *model_files(lit, backbone)])
     prepare_run(threads, device, quiet=quiet)
     from adatok_cli import comparison
     from adatok_cli.decoder import DecodeSettings
+    from adatok_cli.needs import require_to_compare
 
     settings = DecodeSettings(fill=fill, lit=lit, fast=fast, backbone=backbone, device=device, threads=threads)
 
     def measure(name: str) -> Outcome:
+        require_to_compare(Path(source), Path(name), thread_count(threads), networks=not fast, vmaf=not no_vmaf)
         with progress_bar(Path(name).name, "frames", quiet=quiet) as update:
             facts = asdict(comparison.compare(Path(source), Path(name), settings, vmaf=not no_vmaf, progress=update))
         notices = facts.pop("notices")

@@ -1,15 +1,41 @@
 """Printing: data goes to stdout, and everything else to stderr."""
 
 import json
+import os
 import sys
 from collections.abc import Mapping, Sequence
+from typing import Any, TextIO
 
 from adatok_cli.text import printable
 
 
+class Unfailing:
+    """A stream of messages. A terminal that hangs up, or a log that closes, is no reason to lose the work."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError:
+            discard(self._stream)
+        return len(text)
+
+
+def discard(stream: TextIO) -> None:
+    """Python flushes a stream once more as it exits, and would fail on the same error."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
 def say(text: str) -> None:
     """Print one line for a person."""
-    print(printable(text), file=sys.stderr, flush=True)
+    Unfailing(sys.stderr).write(printable(text) + "\n")
 
 
 def complain(text: str) -> None:

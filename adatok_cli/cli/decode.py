@@ -68,6 +68,7 @@ def decode(
         output,
         output_dir,
         decoded_name,
+        filelist=filelist,
         shard=shard,
         processes=jobs,
         threads=threads,

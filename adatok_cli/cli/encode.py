@@ -70,6 +70,7 @@ def encode(
         output,
         output_dir,
         encoded_name,
+        filelist=filelist,
         shard=shard,
         processes=jobs,
         threads=threads,

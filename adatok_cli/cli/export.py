@@ -5,9 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from adatok_cli.access import model_files
 from adatok_cli.batch.inputs import PIPE
 from adatok_cli.batch.outcome import Outcome, attempt
 from adatok_cli.cli import options
+from adatok_cli.cli.batches import refuse_printing_into
 from adatok_cli.cli.console import say
 from adatok_cli.cli.report import Report
 from adatok_cli.cli.runtime import prepare_run
@@ -40,6 +42,7 @@ def export(
     if PIPE in (file, str(output)):
         raise UsageError("export moves about in both files, so neither can be a pipe; name files")
     target = output or Path(file.removesuffix(TOKEN_SUFFIX) + ".safetensors")
+    refuse_printing_into([file, *model_files(lit)])
     prepare_run(threads, device, quiet=quiet)
 
     def work() -> Outcome:

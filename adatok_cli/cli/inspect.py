@@ -12,11 +12,12 @@ from typer import Option
 from adatok_cli.batch.inputs import PIPE
 from adatok_cli.batch.outcome import Outcome, attempt
 from adatok_cli.cli import options
-from adatok_cli.cli.batches import gather_inputs
+from adatok_cli.cli.batches import gather_inputs, opened
 from adatok_cli.cli.console import emit, emit_table, say
 from adatok_cli.cli.report import Report, share_of_source
 from adatok_cli.container import TOKEN_SUFFIX
 from adatok_cli.errors import UsageError
+from adatok_cli.output import check_target
 from adatok_cli.text import counted, format_bitrate, format_bytes, format_seconds, printable
 
 SPARKS = "▁▂▃▄▅▆▇█"
@@ -47,6 +48,8 @@ def inspect(
         raise UsageError("give --json or --csv, not both")
     if plot and (len(names) != 1 or PIPE in names):
         raise UsageError("--plot draws one file; name exactly one, and not a pipe")
+    if plot:
+        check_target(plot, force=True, also_read=[opened(filelist)])
     report, rows = Report(json), []
     table = csv.DictWriter(sys.stdout, CSV_COLUMNS, extrasaction="ignore", lineterminator="\n")
     if as_csv:
@@ -117,6 +120,7 @@ def _details(clip: dict[str, Any]) -> Iterator[str]:
         "per step": f"min {min(rates):.1%}, median {median(rates):.1%}, max {max(rates):.1%}",
         "size": f"{size}, {clip['bits_per_pixel']:.4f} bits per pixel{share}",
         "parts": ", ".join(parts),
+        "format": f"version {clip['format_version']}",
         "verified": "every segment is intact" if clip["verified"] else "",
     }
     yield clip["input"]

@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TextIO, cast
 
-from adatok_cli.cli.console import say
+from adatok_cli.cli.console import Unfailing, say
 from adatok_cli.text import format_seconds, printable
 
 Update = Callable[[float, float | None], None]  # how much is done, and of how much if that is known
@@ -70,7 +71,7 @@ def _terminal_bar(label: str, unit: str) -> Iterator[Update]:
         TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, max_width=24)),
         BarColumn(),
         TextColumn("{task.fields[words]}", markup=False),
-        console=Console(stderr=True, soft_wrap=True),
+        console=Console(file=cast(TextIO, Unfailing(sys.stderr)), soft_wrap=True),
         transient=True,
         refresh_per_second=4,
         redirect_stdout=sys.stdout.isatty(),  # rich would send redirected data to stderr

@@ -14,10 +14,12 @@ class Report:
     json: bool
     counts: Counter[str] = field(default_factory=Counter)  # by status
     misuses: int = 0
+    stop_code: int | None = None
 
     def add(self, outcome: Outcome) -> None:
         self.counts[outcome.status] += 1
         self.misuses += outcome.misuse
+        self.stop_code = self.stop_code or outcome.stop_code
         for text in (*outcome.notices, outcome.error):
             if text:
                 names_input = text.startswith(f"{outcome.input}{TOKEN_SUFFIX} ")  # as in "a.mp4.adatok exists"
@@ -29,7 +31,7 @@ class Report:
     def exit_code(self) -> int:
         if not self.counts["error"]:
             return 0
-        return 2 if self.misuses == self.counts.total() else 1
+        return self.stop_code or (2 if self.misuses == self.counts.total() else 1)
 
 
 def share_of_source(facts: dict[str, Any]) -> str:

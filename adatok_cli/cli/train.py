@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from adatok_cli.batch.outcome import Outcome, attempt
 from adatok_cli.cli import options
+from adatok_cli.cli.batches import refuse_printing_into
 from adatok_cli.cli.console import emit, emit_table, say
 from adatok_cli.cli.progress import Update, progress_bar
 from adatok_cli.cli.report import Report
@@ -43,6 +44,7 @@ def train(
     json: options.Json = False,
 ) -> int:
     """Train an inpainting transformer for decode --lit. Run the same command again to resume."""
+    refuse_printing_into(videos)
     prepare_run(threads, device, quiet=quiet)
     from adatok_cli.training import job
     from adatok_cli.training.excerpts import Framing

@@ -1,6 +1,5 @@
 """Opening FFmpeg containers so that they touch nothing but the file or stream that they are given."""
 
-import logging
 import shutil
 import tempfile
 from collections.abc import Callable, Generator, Iterator
@@ -24,12 +23,7 @@ _SOUND_FORMATS = "mp3,wav,flac,aac,ac3,aiff"  # opened to say that they hold no 
 _FORMATS = f"{_VIDEO_FORMATS},{_IMAGE_FORMATS},{_SOUND_FORMATS}"
 _PLAYLIST_FORMATS = ("concat", "hls", "dash", "sdp", "imf")
 _QUICKTIME_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
-
-# Some demuxers skip damage and say so only in their log, which therefore has to be on, though never printed.
-av.logging.set_level(av.logging.ERROR)
-av.logging.set_skip_repeated(False)
-logging.getLogger("libav").addHandler(logging.NullHandler())
-logging.getLogger("libav").propagate = False
+_MOST_HEAD_BYTES = 16 << 20
 
 
 class Pipe:
@@ -129,8 +123,8 @@ def _url(path: Path) -> str:
 def _readable(stream: BinaryIO, stack: ExitStack) -> BinaryIO | Pipe:
     if stream.seekable():
         return stream
-    head = bytearray(stream.read(8))
-    if head[4:] in _QUICKTIME_BOXES:  # its index is often at the end
+    head = bytearray()
+    if _needs_seeking(stream, head):
         spool = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         spool.write(head)
         shutil.copyfileobj(stream, spool)
@@ -143,3 +137,24 @@ def _readable(stream: BinaryIO, stack: ExitStack) -> BinaryIO | Pipe:
         return held or stream.read(size)
 
     return Pipe("read", read)
+
+
+def _needs_seeking(stream: BinaryIO, head: bytearray) -> bool:
+    """Whether it is MP4 with one index, which is often at the end, and not in fragments. `head` gets what is read."""
+
+    def take(position: int, count: int) -> bytes:
+        while len(head) < position + count and (data := stream.read(position + count - len(head))):
+            head.extend(data)
+        return bytes(head[position : position + count])
+
+    if take(4, 4) not in _QUICKTIME_BOXES:
+        return False
+    position = 0
+    while position < _MOST_HEAD_BYTES:
+        size, kind = int.from_bytes(take(position, 4)), take(position + 4, 4)
+        if kind == b"mvex":  # announces fragments
+            return False
+        if kind == b"mdat" or size < 8:
+            break
+        position += 8 if kind == b"moov" else size
+    return True

@@ -31,7 +31,7 @@ class _Loan:
             if not self._listeners:
                 self._undo.callback(av.logging.set_skip_repeated, av.logging.get_skip_repeated())
                 if is_deaf:  # so the errors of the host's other threads must not start to show
-                    self._undo.enter_context(av.logging.Capture(local=False))
+                    self._undo.enter_context(av.logging.Capture(local=False))  # type: ignore[arg-type]
             self._listeners += 1
             av.logging.set_skip_repeated(False)
             av.logging.set_level(_OUR_LEVEL if is_deaf else self._host_level)

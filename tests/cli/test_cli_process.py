@@ -37,12 +37,12 @@ def test_a_closed_pipe_ends_the_command_quietly(encoded):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_leaves_the_older_file_and_nothing_finished(number):
+def test_a_signal_leaves_the_older_file_and_nothing_finished(number, tmp_path_factory):
     Path("a.adatok").write_text("older")
-    command = [*ADATOK, "encode", "-", "-o", "a.adatok", "-f", "-q"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        process.stdin.write(raw_video(200))
-        process.stdin.flush()
+    source = tmp_path_factory.mktemp("source") / "long.y4m"
+    source.write_bytes(raw_video(20_000))
+    command = [*ADATOK, "encode", source, "-o", "a.adatok", "-f", "-q"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
         while len(os.listdir()) == 1 and process.poll() is None:
             time.sleep(0.01)
         process.send_signal(number)
