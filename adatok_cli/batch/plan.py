@@ -104,7 +104,7 @@ def _mirrored(folder: Path) -> Path:
 
 def _refuse_clashes(jobs: Sequence[Job], also_read: Iterable[File]) -> None:
     inputs = {os.path.realpath(job.input) for job in jobs if job.input != PIPE}
-    identities = set(map(identity_of, [*(job.source() for job in jobs), *also_read])) - {None}
+    identities = set(map(identity_of, also_read)) - {None}
     writers: dict[str, Job] = {}
     clashes = []
     for job in jobs:
