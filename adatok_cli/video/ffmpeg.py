@@ -23,6 +23,7 @@ _SOUND_FORMATS = "mp3,wav,flac,aac,ac3,aiff"  # opened to say that they hold no 
 _FORMATS = f"{_VIDEO_FORMATS},{_IMAGE_FORMATS},{_SOUND_FORMATS}"
 _PLAYLIST_FORMATS = ("concat", "hls", "dash", "sdp", "imf")
 _QUICKTIME_BOXES = (b"ftyp", b"moov", b"mdat", b"wide", b"free")
+_PIPE_PROBE_SECONDS = 5  # FFmpeg gives some formats up to 90, while nothing of a recording is written
 _MOST_HEAD_BYTES = 16 << 20
 
 
@@ -65,6 +66,8 @@ def open_input(source: Path | BinaryIO, stack: ExitStack) -> tuple[InputContaine
     file = _url(source) if isinstance(source, Path) else _readable(source, stack)
     pipe = file if isinstance(file, Pipe) else None
     options = {"format_whitelist": _FORMATS, "protocol_whitelist": "file" if isinstance(file, str) else "none"}
+    if pipe:
+        options["analyzeduration"] = str(_PIPE_PROBE_SECONDS * av.time_base)
     try:
         container = av.open(
             file,
