@@ -74,8 +74,8 @@ class TauSearch:
         wanted = self.kind.words(self._target)
         if self._is_always_beaten():
             side = "above" if self.kind.is_quality else "under"
-            return (f"stays {side} {wanted} even at the extreme of tau; the nearest is {self._words(self.best)}",)
-        return (f"no tau gives {wanted}: {self._jump()}; the first is taken",)
+            return (f"stays {side} {wanted} at every tau above 0; the nearest is {self._words(self.best)}",)
+        return (f"no tau was found for {wanted}: {self._jump()}; the first is taken",)
 
     def slope(self) -> float:
         """Of the straightened figure near the best tau, for a later search to start from."""
@@ -156,7 +156,7 @@ class TauSearch:
 
     def _jump(self) -> str:
         short = min(filterfalse(self._beats, reversed(self.points.values())), key=self._distance)
-        return f"it jumps from {self._words(self.best)}, to {self._words(short)}"
+        return f"the figure jumps, and the nearest are {self._words(self.best)}, and {self._words(short)}"
 
     def _words(self, point: Point) -> str:
         return f"{self.kind.words(self.kind.of(point))}, with --tau {point.tau:.4g}"

@@ -77,7 +77,7 @@ def _plain_settings() -> Iterator[None]:
         for kind in ("cpu", "cuda", "mps"):
             if torch.is_autocast_enabled(kind):
                 stack.enter_context(torch.autocast(kind, enabled=False))
-        if torch.get_default_device() != _CPU:  # it slows every operation, so it is not set without need
+        if torch.empty(0).device != _CPU:  # a default device slows every operation, so none is set without need
             stack.enter_context(_CPU)
         stack.enter_context(torch.inference_mode(False))  # what is cached must serve outside that mode too
         stack.enter_context(torch.no_grad())

@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 from matplotlib.image import imread
 
-from adatok_cli.cli.app import build_commands
+from adatok_cli.cli.app import build_commands, run
 from adatok_cli.cli.inspect import sparkline
 from adatok_cli.cli.progress import Meter
 from adatok_cli.cli.values import parse_bitrate, parse_keep_rate, parse_time
+from adatok_cli.container.summary import summarize
 
 
 def test_inspect_shows_one_file_in_detail(adatok, encoded):
@@ -112,3 +113,10 @@ def test_the_manual_names_every_command_and_option():
     described = (command for name, command in commands.items() if name != "train")  # it has a page of its own
     names = {name for command in described for parameter in command.params for name in parameter.opts if name[0] == "-"}
     assert {*commands, *names} <= words
+
+
+def test_only_the_chosen_encode_goes_to_stdout(clip, capfdbinary):
+    assert run(["encode", clip, "--bitrate", "70k", "-o", "-"]) == 0
+    data = capfdbinary.readouterr().out
+    assert summarize(data, verify=True).bytes == len(data) == pytest.approx(70_000 / 8 * 2, rel=0.05)
+    assert os.listdir() == [clip]
