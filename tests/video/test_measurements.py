@@ -8,6 +8,8 @@ import pytest
 from clips import pictures, read, round_trip
 from PIL import Image
 
+from adatok_cli.decoder import DecodeSettings, decode_file
+from adatok_cli.encoder import EncodeSettings, encode_file, is_current
 from adatok_cli.errors import VideoError
 
 HALF_STEP = 8  # of 12 bits, in 16
@@ -57,6 +59,15 @@ def test_a_folder_of_deep_grey_is_a_measurement(tmp_path, suffix):
             folder / f"{index}{suffix}"
         )
     assert worst_error(round_trip(folder, "", fps=Fraction(10))[0]) <= HALF_STEP
+
+
+def test_the_default_tau_is_fine_enough_for_depth(tmp_path):
+    source, coded, settings = depth_video(tmp_path / "a.mkv", 8), tmp_path / "a.adatok", EncodeSettings(threads=1)
+    encode_file(source, coded, settings)
+    decode_file(coded, tmp_path / "a.mp4", DecodeSettings(threads=1))
+    assert worst_error(tmp_path / "a.mp4", 8) <= 100
+    assert is_current(source, coded, settings)
+    assert not is_current(source, coded, EncodeSettings(tau=0.035))
 
 
 def test_scaling_invents_no_values(tmp_path):
