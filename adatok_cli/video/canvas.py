@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import av
 import numpy as np
+from PIL import Image
 
 from adatok_cli.errors import VideoError
 from adatok_cli.media import MAX_FRAME_PIXELS, Colour, FrameShape, PixelFormat, Planes
@@ -82,8 +83,11 @@ class Canvas:
     def draw(self, picture: av.VideoFrame) -> Planes:
         if (look := self._look_of(picture)) != self._look:
             self._prepare(picture, look)
-        picture = self._convert(self._crop(picture) if any(look.crop) else picture)
-        planes = measured_planes(picture) if self.is_measurement else planes_of(picture)
+        picture = self._crop(picture) if any(look.crop) else picture
+        planes = (measured_planes if self.is_measurement else planes_of)(self._convert(picture))
+        if (opacity := describe.opacity_of(picture)) is not None:
+            self._note(describe.ALPHA_NOTICE)
+            planes = planes if self._declared.has_backdrop or self.is_measurement else self._over_black(planes, opacity)
         first, second, third = map(look.orientation.apply, planes)
         planes = resite((first, second, third), self._offset, OFFSETS[self.colour.chroma_siting], self.shape.bit_depth)
         return planes if self._box == (self.shape.width, self.shape.height) else self._with_bars(planes)
@@ -156,13 +160,26 @@ class Canvas:
             return width, height
         return (width, _even(height / wider, height)) if wider > 1 else (_even(width * wider, width), height)
 
+    def _blacks(self) -> tuple[int, int, int]:
+        if self._pixel_format == "rgb":
+            return 0, 0, 0
+        shift = self.shape.bit_depth - 8
+        return 0 if self.colour.full_range else 16 << shift, 128 << shift, 128 << shift
+
+    def _over_black(self, planes: Planes, opacity: np.ndarray) -> Planes:
+        """Or what the source hides would show, and a shape that is drawn only in its opacity would not."""
+        mask, blended = Image.fromarray(opacity), []
+        for plane, black in zip(planes, self._blacks(), strict=True):
+            share = np.asarray(mask.resize((plane.shape[1], plane.shape[0]), Image.Resampling.BOX), np.float32) / 255
+            blended.append(np.rint(plane * share + black * (1 - share)).astype(plane.dtype))
+        return blended[0], blended[1], blended[2]
+
     def _with_bars(self, planes: Planes) -> Planes:
-        width, height, shift = self.shape.width, self.shape.height, self.shape.bit_depth - 8
+        width, height = self.shape.width, self.shape.height
         left, top = (width - self._box[0]) // 4 * 2, (height - self._box[1]) // 4 * 2
-        is_yuv = self._pixel_format == "yuv420"
-        blacks = (0 if self.colour.full_range else 16 << shift, 128 << shift, 128 << shift) if is_yuv else (0, 0, 0)
+        scales = (1, 2, 2) if self._pixel_format == "yuv420" else (1, 1, 1)
         framed = []
-        for plane, black, scale in zip(planes, blacks, (1, 2, 2) if is_yuv else (1, 1, 1), strict=True):
+        for plane, black, scale in zip(planes, self._blacks(), scales, strict=True):
             framed.append(np.full((-(-height // scale), -(-width // scale)), black, plane.dtype))
             framed[-1][top // scale :, left // scale :][: plane.shape[0], : plane.shape[1]] = plane
         return framed[0], framed[1], framed[2]

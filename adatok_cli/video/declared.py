@@ -45,6 +45,7 @@ class Declared:
     chroma_siting: ChromaSiting = "left"  # of nearly all video that does not say
     pixel_aspect: Fraction = Fraction(1)  # the container's, which overrules the codec's
     coded_pixel_aspect: Fraction = Fraction(1)
+    has_backdrop: bool = False  # the decoder paints what is transparent, as GIF's does in white
 
     @classmethod
     def of(cls, video: av.VideoStream) -> "Declared":
@@ -53,7 +54,7 @@ class Declared:
         aspects = (video.sample_aspect_ratio or Fraction(1), decoder.sample_aspect_ratio or Fraction(1))
         if not (header := _header(video, "matroska")):
             crop = _clean_aperture(_header(video, "mov", movflags="empty_moov"), decoder.width, decoder.height)
-            return cls(crop, _FIXED_SITINGS.get(decoder.name, "left"), *aspects)
+            return cls(crop, _FIXED_SITINGS.get(decoder.name, "left"), *aspects, has_backdrop=decoder.name == "gif")
         found = dict(_elements(header))
         crop = Crop(*(int.from_bytes(found.get(edge, b"")) for edge in _CROPS))
         siting = _SITINGS.get((found.get(_SITING_ACROSS, b""), found.get(_SITING_DOWN, b"")), "left")

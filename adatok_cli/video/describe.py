@@ -5,6 +5,7 @@ import struct
 from fractions import Fraction
 
 import av
+import numpy as np
 from av.container import InputContainer
 from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import ColorRange
@@ -27,6 +28,7 @@ _LOST_SIDE_DATA = {
     "STEREO3D": "the 3D layout tag is not kept",
     "ICC_PROFILE": "the ICC profile is not kept",
 }
+ALPHA_NOTICE = "transparency is not kept"
 _IPT = 15  # the matrix of Dolby Vision's profile 5, which most files leave untagged
 _BOTTOM_FIRST = (3, 5)  # of FFmpeg's field orders
 
@@ -113,8 +115,9 @@ def needs_dolby_vision(picture: av.VideoFrame) -> bool:
     return picture.colorspace == _IPT or (is_untagged and "DOVI_RPU_BUFFER" in side_data_of(picture))
 
 
-def is_transparent(picture: av.VideoFrame) -> bool:
-    """Looks at the samples, as every GIF and many PNGs have an alpha channel that hides nothing."""
+def opacity_of(picture: av.VideoFrame) -> np.ndarray | None:
+    """[height, width] uint8, or None if nothing is hidden, as in most GIFs and many PNGs with an alpha channel."""
     if not picture.format.has_palette and not any(component.is_alpha for component in picture.format.components):
-        return False
-    return bool(picture.to_ndarray(format="rgba", threads=1)[..., 3].min() < 255)
+        return None
+    opacity = picture.to_ndarray(format="rgba", threads=1)[..., 3]
+    return opacity if opacity.min() < 255 else None

@@ -22,7 +22,6 @@ from adatok_cli.video.pixels import MOST_THREADS
 from adatok_cli.video.source import DEFAULT_RATE, FileSource
 
 _UNREADABLE = ("cannot be read", "convert it to H.264 first")
-_ALPHA_NOTICE = "transparency is not kept"
 _TICK_RATE = 1000  # a "frame rate" this high is the container's clock
 
 
@@ -136,7 +135,7 @@ class VideoReader:
 
     def _describe_file(self, info: VideoInfo, source: FileSource, picture: av.VideoFrame) -> VideoInfo:
         if any(name.lower() == "alpha_mode" and value == "1" for name, value in source.video.metadata.items()):
-            self._note(_ALPHA_NOTICE)  # WebM keeps it in a layer that FFmpeg's decoder does not read
+            self._note(describe.ALPHA_NOTICE)  # WebM keeps it in a layer that FFmpeg's decoder does not read
         field_order = describe.field_order_of(picture, source.video, self._canvas.orientation, self._canvas.crop.top)
         if picture.interlaced_frame:
             self._note("the video is interlaced, which compresses badly; deinterlacing it first gives a smaller file")
@@ -162,10 +161,7 @@ class VideoReader:
         return seconds, frames
 
     def _frame(self, timed: timeline.Timed) -> Frame:
-        picture = timed.picture
-        if _ALPHA_NOTICE not in self.notices and describe.is_transparent(picture):
-            self._note(_ALPHA_NOTICE)
-        return Frame(self._canvas.draw(picture), timed.pts, timed.duration)
+        return Frame(self._canvas.draw(timed.picture), timed.pts, timed.duration)
 
     def _note(self, notice: str) -> None:
         if notice not in self.notices:

@@ -127,6 +127,22 @@ def test_every_exif_orientation_shows_upright(tmp_path, suffix, first, size):
         assert shapes(folder.with_name("photos.out.mp4")) == pytest.approx([p.width / p.height for p in upright], 0.05)
 
 
+@EITHER_FORMAT
+@pytest.mark.parametrize("mode", ["RGBA", "P"])
+def test_what_transparency_hides_stays_hidden(tmp_path, mode, pixel_format):
+    opacity = np.tile(np.repeat(np.array([255, 128, 0], np.uint8), 32), (64, 1))
+    (folder := tmp_path / "layers").mkdir()
+    Image.fromarray(np.dstack([green(0, 96, 64), opacity])).convert(mode).save(folder / "0.png")
+    target, notices = round_trip(folder, size=(48, 32), pixel_format=pixel_format)
+    assert np.abs(rgb(pictures(target)[0])[16, 8::16] - np.outer([1, 0.5, 0], GREEN)).max() < 5
+    assert "transparency is not kept" in notices
+
+
+def test_a_transparent_gif_shows_white(tmp_path):
+    Image.new("P", (16, 16)).save(tmp_path / "a.gif", transparency=0)
+    assert rgb(read(tmp_path / "a.gif", "rgb")[1][0]).min() == 255
+
+
 def test_images_are_freed_without_the_cycle_collector(tmp_path):
     noise = np.random.default_rng(0).integers(0, 256, (256, 256, 3), np.uint8)
     for number in range(30):
