@@ -36,7 +36,7 @@ from adatok_cli.video.reader import VideoReader
 
 RESTART_SECONDS = 10
 RESTART_FRAMES = 250  # a seek costs by the frame, so a slow clip need not pay for a restart every 10 s
-MEASUREMENT_TAU = 0.0002  # where the quantiser reaches its finest step
+MEASUREMENT_TAU = 0.0001  # the quantiser is at its finest, and a change in one pixel is kept
 LIVE_SECONDS = 7  # of a pipe that may be held unwritten. With the reader's own buffers, SIGKILL costs under 10
 _READER_DELAY_FRAMES = 5  # that have arrived but are still with the parser and the source's decoder
 _READ_AHEAD_ITEMS = 24  # frames and packets

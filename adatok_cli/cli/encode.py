@@ -25,7 +25,9 @@ def encode(
     ] = None,
     tau: Annotated[
         float | None,
-        options.coding_option(metavar="T", help="Higher keeps fewer tokens: a smaller file. Default: the backbone's."),
+        options.coding_option(
+            metavar="T", help="Higher keeps fewer tokens: a smaller file. Default: by backbone; finer for 16-bit grey."
+        ),
     ] = None,
     backbone: options.Backbone = "lite",
     reference: options.Reference = None,

@@ -1,5 +1,6 @@
 """adatok export"""
 
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -65,5 +66,6 @@ def export(
         return Outcome(file, facts={"output": str(target), "bytes": size, "tensors": shapes})
 
     report = Report(json)
-    report.add(attempt(file, work))
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # the outcome carries it as a notice
+        report.add(attempt(file, work))
     return report.exit_code

@@ -76,6 +76,8 @@ def open_input(source: Path | BinaryIO, stack: ExitStack) -> tuple[InputContaine
             options={"max_pixels": str(MAX_FRAME_PIXELS)},
             metadata_errors="replace",
         )
+    except MemoryError:
+        raise
     except av.FFmpegError as error:
         raise VideoError(_why_unreadable(source, error)) from error
     finally:
@@ -96,7 +98,7 @@ def failing_as(problem: str, remedy: str) -> Iterator[None]:
     """Turn what FFmpeg and PyAV raise on values that they reject into one line."""
     try:
         yield
-    except BrokenPipeError:
+    except (BrokenPipeError, MemoryError):
         raise
     except (av.FFmpegError, OSError, ValueError, ArithmeticError) as error:
         if isinstance(error, OSError) and not isinstance(error, ValueError):
