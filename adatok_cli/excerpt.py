@@ -20,6 +20,12 @@ class Excerpt:
 
     def __init__(self, reader: ContainerReader, start_seconds: float | None, duration_seconds: float | None) -> None:
         self._reader, self._info, index = reader, reader.header.info, reader.index
+        if index and index.sound_forms:
+            tracks = (
+                replace(track, later_forms=tuple(form for owner, form in index.sound_forms if owner == number))
+                for number, track in enumerate(self._info.tracks)
+            )
+            self._info = replace(self._info, tracks=tuple(tracks))
         self._period = 1 / (self._info.frame_rate * self._info.time_base)
         self._start_seconds = start_seconds or 0
         self.start = self._ticks(start_seconds) if start_seconds else -math.inf

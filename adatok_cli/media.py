@@ -36,8 +36,18 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class SoundForm:
+    """How a stretch of a sound track is coded."""
+
+    codec: str
+    sample_rate: int
+    layout: str
+    extradata: bytes = b""  # FFmpeg's, for a codec whose packets do not describe themselves
+
+
+@dataclass(frozen=True)
 class Packet:
-    """One coded packet of sound or subtitles, carried unchanged. Times are in its track's time base."""
+    """One coded packet of sound, subtitles or data, carried unchanged. Times are in its track's time base."""
 
     track: int  # index into VideoInfo.tracks
     pts: int  # sound before 0 primes the decoder and is not heard
@@ -45,14 +55,15 @@ class Packet:
     duration: int
     data: bytes
     side_data: tuple[tuple[str, bytes], ...] = ()  # by FFmpeg's name, such as skip_samples
+    form: SoundForm | None = None  # where it is not the one that its track begins in
 
 
 @dataclass(frozen=True)
 class Track:
-    """A sound or subtitle track."""
+    """A sound, subtitle or data track."""
 
-    kind: Literal["audio", "subtitle"]
-    codec: str  # FFmpeg's name
+    kind: Literal["audio", "subtitle", "data"]
+    codec: str  # FFmpeg's name, or for data its container's four characters
     time_base: Fraction
     sample_rate: int = 0
     layout: str = ""  # FFmpeg's name for the channels, such as stereo
@@ -60,6 +71,17 @@ class Track:
     # Empty if none of them holds the codec, whose packets must then describe themselves.
     setup: bytes = b""
     disposition: int = 0  # FFmpeg's flags: 1 default, 64 forced, ...
+    tags: dict[str, str] = field(default_factory=dict)
+    later_forms: tuple[SoundForm, ...] = ()  # those known to come; a file's index has them all
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """A file inside the video file, such as a font or cover art."""
+
+    name: str  # a label, never a path
+    mime_type: str
+    data: bytes
     tags: dict[str, str] = field(default_factory=dict)
 
 
@@ -99,6 +121,7 @@ class VideoInfo:
     pixel_aspect: Fraction = Fraction(1)  # a pixel's width over its height
     field_order: FieldOrder = "progressive"
     is_measurement: bool = False  # deep grey, such as depth: Y is the value over its whole range, and U and V are idle
+    attachments: tuple[Attachment, ...] = ()
 
     @property
     def is_hdr(self) -> bool:

@@ -11,7 +11,7 @@ from adatok_cli.media import MAX_FRAME_PIXELS, VideoInfo
 
 FORMAT_VERSION = 2  # what is written. An earlier version is this one with the newer fields at their defaults
 
-MAX_HEADER_BYTES = 16 << 20
+MAX_HEADER_BYTES = 256 << 20  # one font for Chinese or Japanese can take 20 MiB
 MAX_SIDE_PIXELS = 16384
 MAX_CHANNELS = 4096
 MAX_STRIDE = 64

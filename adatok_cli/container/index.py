@@ -11,11 +11,13 @@ from adatok_cli.container.framing import FRAME_OVERHEAD_BYTES
 from adatok_cli.container.header import Header
 from adatok_cli.container.segment import MAX_FRAMES, MAX_TICKS, Segment
 from adatok_cli.errors import DamagedFileError
+from adatok_cli.media import SoundForm
 
 PARTS = ("tokens", "masks", "motion", "sound")
 # A shorter file is quick to read whole, and would feel the bytes of a second copy of its kept counts.
 _TIMELINE_FROM_SEGMENTS = 128
 _TIMELINE_FROM_BYTES = 8 << 20
+_MOST_SOUND_FORMS = 1024
 
 
 class Entry(NamedTuple):
@@ -57,6 +59,8 @@ class Index:
     # and how long before the last frame stored so far a packet may begin.
     sound_lag: int = 0
     timeline: Timeline | None = None
+    # By track, each form that some packet has. A muxer has to know them before the first packet.
+    sound_forms: tuple[tuple[int, SoundForm], ...] = ()
 
     def __post_init__(self) -> None:
         if not len(self.entry_changes) or len(self.entry_changes) % len(Entry._fields):
@@ -102,6 +106,7 @@ class Indexer:
         self._ticks_per_track_tick = [track.time_base / header.info.time_base for track in header.info.tracks]
         self._frames = self._end_pts = self._sound_lead = self._sound_lag = 0
         self._last_pts = self._sound_end = -MAX_TICKS
+        self._sound_forms: dict[tuple[int, SoundForm], None] = {}  # a set that keeps its order
 
     def add(self, segment: Segment, position: int, size: int) -> None:
         if span := segment.span:
@@ -116,6 +121,8 @@ class Indexer:
             end = -(-(packet.pts + packet.duration) * ratio.numerator // ratio.denominator)
             self._sound_end = max(self._sound_end, min(end, MAX_TICKS))
             self._sound_lag = max(self._sound_lag, min(self._last_pts - start, MAX_TICKS))
+            if packet.form and len(self._sound_forms) < _MOST_SOUND_FORMS:
+                self._sound_forms[packet.track, replace(packet.form, extradata=b"")] = None
         if span:
             self._frames, self._last_pts, self._end_pts = span.end_frame, span.pts[-1], span.end_pts
         self._count_bytes(segment, size)
@@ -130,7 +137,8 @@ class Indexer:
         )
         changes = np.diff(entries, axis=0, prepend=0).ravel()
         sound_reach = self._sound_lead, self._sound_lag
-        return Index(position, checksum, self._frames, self._end_pts, changes, *sound_reach, timeline)
+        forms = tuple(self._sound_forms)
+        return Index(position, checksum, self._frames, self._end_pts, changes, *sound_reach, timeline, forms)
 
     def _count_bytes(self, segment: Segment, size: int) -> None:
         """What zstd saves is put down to the part that it can shrink: float16 tokens if there are any, else sound."""

@@ -75,6 +75,8 @@ class PngSink:
         self._paint = Painter(info, pixel_format, layout)
         if info.tracks:
             notices.append("images hold no sound or subtitles; decode to .mkv to get them")
+        if info.attachments:
+            notices.append("images hold no attachments; decode to .mkv to get them")
 
     def write_frame(self, frame: Frame) -> None:
         (packet,) = self._encoder.encode(self._paint(frame.planes))
@@ -89,7 +91,7 @@ def _read_image(path: Path) -> av.VideoFrame | None:
             # As a nameless stream, or FFmpeg would pick its demuxer for name patterns by the suffix.
             container, _ = open_input(stack.enter_context(BytesIO(path.read_bytes())), stack)
             video = choose_video(container)
-            prepare_decoder(video, threads=1)
+            prepare_decoder(video.codec_context, threads=1)
             picture = next(container.decode(video), None)
             return None if picture is None or picture.is_corrupt else picture
     except (VideoError, av.FFmpegError):

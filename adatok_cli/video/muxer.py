@@ -9,11 +9,14 @@ import av
 
 from adatok_cli.errors import VideoError
 from adatok_cli.media import Frame, Packet, PixelFormat, VideoInfo
+from adatok_cli.video.attachments import attach
+from adatok_cli.video.data import GOPRO, rename_data_streams
 from adatok_cli.video.encoders import VideoTrack
 from adatok_cli.video.ffmpeg import open_output
 from adatok_cli.video.tracks import TrackWriter
 
-# Those that MP4 has boxes for. With any other, all tags go in Apple's keyed form, which fewer programs read.
+# Those that MP4 has boxes for. With any other, all tags go in Apple's keyed form, which fewer programs read,
+# and in which FFmpeg writes no cover art.
 _MP4_TAGS = {
     "title",
     "artist",
@@ -46,15 +49,20 @@ class MuxSink:
         threads: int,
     ) -> None:
         self._info = info
+        self._path = target if isinstance(target, Path) and (target.is_file() or not target.exists()) else None
         self._output, self._pipe = open_output(target, format_name)
         self._track = VideoTrack(self._output, info, pixel_format, codec, crf, threads, notices)
         self._video = self._track.stream
         self._durations: dict[int, int] = {}  # by pts; not every encoder passes them on
         self._tracks = [
-            TrackWriter(self._output, track, number, notices) for number, track in enumerate(info.tracks, 1)
+            TrackWriter(self._output, track, number, notices, can_rename=bool(self._path))
+            for number, track in enumerate(info.tracks, 1)
         ]
         self._describe(format_name)
+        holds_covers = format_name == "mp4" and not self._has_other_tags
+        covers = attach(self._output, info.attachments, notices, holds_covers=holds_covers)
         self._output.start_encoding()
+        self._output.mux(covers)
 
     def write_frame(self, frame: Frame) -> None:
         picture = self._track.picture(frame.planes, frame.pts)
@@ -72,6 +80,10 @@ class MuxSink:
             track.finish()
         self._output.close()
         self._check_pipe()
+        codes = [code for track in self._tracks if (code := track.data_code)]
+        if self._path and set(codes) - {GOPRO}:
+            with self._path.open("r+b") as file:
+                rename_data_streams(file, codes)
 
     def abandon(self) -> None:
         with suppress(av.FFmpegError, OSError):
@@ -86,6 +98,10 @@ class MuxSink:
     def _check_pipe(self) -> None:
         if self._pipe:
             self._pipe.raise_failure()
+
+    @property
+    def _has_other_tags(self) -> bool:
+        return any(name.lower().removesuffix("-eng") not in _MP4_TAGS for name in self._info.tags)
 
     def _describe(self, format_name: str) -> None:
         self._output.metadata.update(self._info.tags)
@@ -102,7 +118,6 @@ class MuxSink:
             ]
         )
         if format_name in ("mp4", "mov"):
-            has_other_tags = any(name.lower().removesuffix("-eng") not in _MP4_TAGS for name in self._info.tags)
-            flags = "+use_metadata_tags" * has_other_tags + "+frag_keyframe+delay_moov" * bool(self._pipe)
+            flags = "+use_metadata_tags" * self._has_other_tags + "+frag_keyframe+delay_moov" * bool(self._pipe)
             if flags:
                 self._output.container_options["movflags"] = flags

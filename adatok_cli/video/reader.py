@@ -144,6 +144,7 @@ class VideoReader:
             tags=describe.kept_tags(source.container.metadata),
             video_tags=describe.kept_tags(source.video.metadata),
             chapters=describe.chapters_of(source.container),
+            attachments=source.attachments,
             field_order=field_order,
         )
 

@@ -9,162 +9,133 @@ from typing import BinaryIO, cast
 
 import av
 
-from adatok_cli.media import Packet, Track
+from adatok_cli.media import Packet
+from adatok_cli.video.attachments import attachments_of
+from adatok_cli.video.clock import VIDEO, Clock, Read
 from adatok_cli.video.damage import Damage, LeadIn
-from adatok_cli.video.ending import Ending
-from adatok_cli.video.ffmpeg import open_input
-from adatok_cli.video.log import logged_errors
-from adatok_cli.video.streams import choose_tracks, choose_video, prepare_decoder
-from adatok_cli.video.timeline import Clock, Item, Timed
-from adatok_cli.video.tracks import describe_track, side_data_of
+from adatok_cli.video.demux import MADE_FOR_JOINING, Demuxer
+from adatok_cli.video.forms import FormWatcher
+from adatok_cli.video.streams import prepare_decoder
+from adatok_cli.video.timeline import Item, Timed
+from adatok_cli.video.tracks import side_data_of
 
 DEFAULT_RATE = Fraction(25)
 
 _SEEKS_EXACTLY = {"mov", "matroska", "avi"}
-_MADE_FOR_JOINING = {"mpegts", "mpeg"}
-_ONLY_LOGS_DAMAGE = {"matroska,webm", "ogg", "nut", "asf"}
 _LONGEST_CUE_SECONDS = 60
-_MOST_FAILED_READS = 100
-_MOST_PACKETS_AHEAD = 300
+_BREAK_PACKETS = 3  # a demuxer flags a break in a transport stream up to this many frames before it
+_CUT_FRAME_NOTICE = "the recording stops in the middle of a frame, so its last frames are damaged"
 
 
 class FileSource:
+    """`container` and `video` are those of the first recording, where several were joined."""
+
     def __init__(
         self, source: Path | BinaryIO, stack: ExitStack, *, audio: bool, salvage: bool, threads: int, notices: list[str]
     ) -> None:
-        with logged_errors() as logs:
-            self.container, self._pipe = open_input(source, stack)
-        self._logged_on_opening = _logged_damage(logs)  # opening reads ahead
-        self._format = self.container.format.name.split(",")[0]
-        # Guessed stamps come out in coding order, and would hide the decoder's better ones.
-        self.container.flags &= ~cast(int, av.container.Flags.gen_pts.value)
         self._notices = notices
-        self.video = choose_video(self.container)
-        self._carried = choose_tracks(self.container, self.video, audio, notices)
-        if self._logged_on_opening and not self._pipe:
-            with suppress(av.FFmpegError):  # to meet the damage again, in its place
-                self.container.seek(self.container.start_time or 0)
-        self._packets = self._demux()
-        self.tracks = self._describe_tracks()
+        self._demuxer = demuxer = Demuxer(source, stack, audio=audio, notices=notices)
+        self._part = demuxer.first
+        self._format, self.container = self._part.format, self._part.container
+        self.video = cast(av.VideoStream, self._part.video)
+        self.tracks = tuple(demuxer.tracks)
+        self.attachments = attachments_of(self.container, self._part.covers)
         self.time_base = self.video.time_base or 1 / DEFAULT_RATE
         self.frame_rate = self.video.guessed_rate or self.video.average_rate or DEFAULT_RATE
-        self.is_pipe = bool(self._pipe)
+        self.is_pipe = demuxer.is_pipe and bool(self._part.pipe)
         # Each thread delays a frame, and what a live source has sent must soon be on disk.
-        prepare_decoder(self.video, min(threads, max(1, int(self.frame_rate))) if self.is_pipe else threads)
+        self._threads = min(threads, max(1, int(self.frame_rate))) if self.is_pipe else threads
+        self._decoder = self.video.codec_context
+        prepare_decoder(self._decoder, self._threads)
         self.start_seconds = Fraction(self.container.start_time or 0, av.time_base)
         self.video_start_seconds = (self.video.start_time or 0) * self.time_base
+        self.sound_starts_seconds = demuxer.sound_starts_seconds
         self.duration_seconds = self.container.duration / av.time_base if self.container.duration else None
         self.expected_frames = self.video.frames or None
+        if demuxer.frames:
+            self.duration_seconds, self.expected_frames = float(demuxer.frames / self.frame_rate), demuxer.frames
         self.damage = Damage(salvage, self.start_seconds)
-        splices: list[Fraction] = []
-        self._clocks = {
-            stream.index: Clock(
-                cast(Fraction, stream.time_base), splices, closes_gaps=self._format in _MADE_FOR_JOINING
-            )
-            for stream in (self.video, *self._carried)
-        }
-        self._ending = Ending(self._format, self.video, self._carried)
+        self._watchers = [form and FormWatcher(form) for form in demuxer.forms]
+        self._ends = dict.fromkeys(range(len(self.tracks)), 0) | {VIDEO: 0}  # ticks, for what has no stamp
         self._lead_in = LeadIn()
         self._suspicion: str | None = None
-
-    @property
-    def sound_starts_seconds(self) -> list[Fraction]:
-        return [
-            stream.start_time * track.time_base
-            for stream, track in zip(self._carried, self.tracks, strict=True)
-            if track.kind == "audio" and stream.start_time is not None
-        ]
+        self._recording, self._stream_id = 0, self.video.id
+        self._packets_since_break = _BREAK_PACKETS
 
     def seek(self, seconds: Fraction, *, roughly: bool) -> None:
         """Skip some of what precedes `seconds`, where the format has an index to trust. `roughly` may skip more."""
         early = seconds - 1  # sound is stored a little ahead of its frames
-        if early <= self.start_seconds or not (roughly or self._format in _SEEKS_EXACTLY) or self._pipe:
+        if early <= self.start_seconds or not (roughly or self._format in _SEEKS_EXACTLY) or self._part.pipe:
             return
 
         with suppress(av.FFmpegError):  # reading from the top gets there too
             cues = self._cues_before(early) if any(track.kind == "subtitle" for track in self.tracks) else {}
             self._jump(early)
-            unseen = (packet for packet in self._packets if isinstance(packet, str) or packet.pos not in cues)
-            self._packets = chain(cues.values(), unseen)
+            unseen = (packet for packet in self._part.packets if isinstance(packet, str) or packet.pos not in cues)
+            self._part.packets = chain(cues.values(), unseen)
 
     def _cues_before(self, seconds: Fraction) -> dict[int | None, av.Packet]:
         """Subtitles that may still be on the screen, by their place in the file. Decodes nothing."""
         self._jump(max(seconds - _LONGEST_CUE_SECONDS, self.start_seconds))
-        packets = (packet for packet in self._packets if isinstance(packet, av.Packet))
+        packets = (packet for packet in self._part.packets if isinstance(packet, av.Packet))
         earlier = takewhile(lambda p: p.stream is not self.video or (p.pts or 0) * p.time_base < seconds, packets)
         return {packet.pos: packet for packet in earlier if packet.stream.type == "subtitle"}
 
     def _jump(self, seconds: Fraction) -> None:
-        self.container.seek(int(seconds / self.time_base), stream=self.video)
-        self._packets, self._lead_in = self._demux(), LeadIn(is_a_loss=False)
+        self._part.seek(int(seconds / self.time_base))
+        self._lead_in = LeadIn(is_a_loss=False)
 
     def items(self) -> Iterator[Item]:
-        numbers = {stream.index: number for number, stream in enumerate(self._carried)}
-        for packet in self._packets:
-            if isinstance(packet, str):
-                self.damage.report(packet)
+        clock = Clock(self.tracks, float(1 / self.frame_rate), made_for_joining=self._format in MADE_FOR_JOINING)
+        for read in clock.retime(self._demuxer.reads()):
+            if isinstance(read, str):
+                self.damage.report(read)
                 continue
+            packet = read.packet
             # A transport stream flags every join of two recordings; real losses show in the decoder.
             if packet.is_corrupt and self._format != "mpegts":
                 self.damage.report("a packet is incomplete")
-            if packet.stream.index == self.video.index:
+            if read.lane == VIDEO:
+                yield from self._follow_join(read)
                 if self._suspicion:
                     self.damage.report(self._suspicion)
                 self._suspicion = None
-                self._ending.follow(packet)
                 yield from self._decode(packet)
             elif not (packet.is_discard and (packet.pts or 0) >= 0):  # past the end of an edit
-                yield self._carry(packet, numbers[packet.stream.index])
+                yield self._carry(read)
         yield from self._decode(None)
-        if self._ending.is_early(self._pipe.bytes_passed if self._pipe else self.container.size):
+        if self._demuxer.ends_early:
             self.damage.report("the file ends early")
-        elif self._logged_on_opening and not self.damage.was_found:
-            self.damage.report(self._logged_on_opening)
+        elif self._part.logged_on_opening and not self.damage.was_found:
+            self.damage.report(self._part.logged_on_opening)
         elif self._suspicion and self.is_pipe:  # its producer died
             self.damage.report(self._suspicion)
         elif self._suspicion:
-            self._notices.append("the recording stops in the middle of a frame, so its last frames are damaged")
+            self._note(_CUT_FRAME_NOTICE)
 
-    def _demux(self) -> Iterator[av.Packet | str]:
-        """Packets, and in its place the cause of any damage."""
-        packets = self.container.demux(self.video, *self._carried)
-        failed_reads = 0
-        while failed_reads < _MOST_FAILED_READS:
-            try:
-                with logged_errors() as logs:
-                    packet = next(packets, None)
-                cause, failed_reads = _logged_damage(logs), 0
-            except av.FFmpegError as error:
-                cause, failed_reads = str(error.strerror).lower(), failed_reads + 1
-                packets = self.container.demux(self.video, *self._carried)
-            if self._pipe:
-                self._pipe.raise_failure()
-            if cause:
-                yield cause
-            if failed_reads:
-                continue
-            if packet is None:
-                return
-            if packet.size:  # an empty one would end the decoder
-                yield packet
-
-    def _describe_tracks(self) -> tuple[Track, ...]:
-        """Looks ahead for each sound track's first packet, which holds parameters that some formats leave out."""
-        awaited = {stream.index for stream in self._carried if stream.type == "audio"}
-        samples: dict[int, bytes] = {}
-        seen: list[av.Packet | str] = []
-        while awaited and len(seen) < _MOST_PACKETS_AHEAD and (packet := next(self._packets, None)) is not None:
-            seen.append(packet)
-            if isinstance(packet, av.Packet) and packet.stream.index in awaited:
-                awaited.remove(packet.stream.index)
-                samples[packet.stream.index] = bytes(packet)
-        self._packets = chain(seen, self._packets)
-        return tuple(describe_track(stream, samples.get(stream.index, b"")) for stream in self._carried)
+    def _follow_join(self, read: Read) -> Iterator[Timed]:
+        """Another recording gets a decoder of its own, so that none of its frames is built on the earlier one's."""
+        name = cast(av.CodecContext, read.decoder).name
+        is_broken = read.recording != self._recording or self._packets_since_break < _BREAK_PACKETS
+        is_another = (is_broken and read.follows_jump) or (read.stream_id, name) != (
+            self._stream_id,
+            self._decoder.name,
+        )
+        self._recording, self._stream_id = read.recording, read.stream_id
+        self._packets_since_break = 0 if read.packet.is_corrupt else self._packets_since_break + 1
+        if not is_another:
+            return
+        yield from self._decode(None)
+        if self._suspicion:
+            self._note(_CUT_FRAME_NOTICE)
+        self._decoder = cast(av.VideoCodecContext, av.CodecContext.create(name, "r"))
+        prepare_decoder(self._decoder, self._threads)
+        self._suspicion, self._lead_in = None, LeadIn()
 
     def _decode(self, packet: av.Packet | None) -> Iterator[Timed]:
         is_lead_in = self._lead_in.includes(packet)
         try:
-            pictures = self.video.decode(packet)
+            pictures = self._decoder.decode(packet)
         except av.FFmpegError:
             pictures = []
             if not is_lead_in:
@@ -175,9 +146,12 @@ class FileSource:
             if picture.is_corrupt:
                 self._report_frame("a frame decodes with errors")
             if lost := self._lead_in.end(picture):
-                self._notices.append(f"its first {lost} frames depend on earlier ones, and no player can show them")
+                which = "its" if self._decoder is self.video.codec_context else "a later recording's"
+                self._note(f"{which} first {lost} frames depend on earlier ones, and no player can show them")
+            picture.time_base = self.time_base
             nominal = picture.duration or max(1, round(1 / (self.frame_rate * self.time_base)))
-            pts = self._clocks[self.video.index].stamp(picture.best_effort_timestamp, nominal)
+            pts = self._ends[VIDEO] if picture.best_effort_timestamp is None else picture.best_effort_timestamp
+            self._ends[VIDEO] = pts + nominal
             heals = picture.key_frame and not picture.is_corrupt
             self.damage.count(pts * self.time_base, (pts + nominal) * self.time_base, heals=heals)
             yield Timed(picture, pts, max(picture.duration or 0, 0))
@@ -188,13 +162,16 @@ class FileSource:
         else:
             self.damage.report(cause)
 
-    def _carry(self, packet: av.Packet, track: int) -> Packet:
+    def _carry(self, read: Read) -> Packet:
+        packet, track, watcher = read.packet, self.tracks[read.lane], self._watchers[read.lane]
         duration = max(packet.duration or 0, 0)
         pts = packet.dts if packet.pts is None else packet.pts
-        if pts is None or self.tracks[track].kind == "audio":  # subtitles are too sparse to show a join
-            pts = self._clocks[packet.stream.index].stamp(pts, duration)
-        return Packet(track, pts, pts, duration, bytes(packet), side_data_of(packet))
+        if pts is None:  # sound follows on; anything else belongs to the frames around it
+            pts = self._ends[read.lane] if watcher else round(self._ends[VIDEO] * self.time_base / track.time_base)
+        self._ends[read.lane] = pts + duration
+        form = watcher.follow(packet, cast(av.AudioCodecContext, read.decoder)) if watcher else None
+        return Packet(read.lane, pts, pts, duration, bytes(packet), side_data_of(packet), form)
 
-
-def _logged_damage(logs: list[tuple[int, str, str]]) -> str | None:
-    return next((message.strip().lower() for _, name, message in logs if name in _ONLY_LOGS_DAMAGE), None)
+    def _note(self, notice: str) -> None:
+        if notice not in self._notices:
+            self._notices.append(notice)

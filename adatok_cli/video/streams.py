@@ -1,45 +1,80 @@
 """Choosing the video track of a file, and the tracks that go with it."""
 
+from collections.abc import Mapping
+
 import av
 from av.container import InputContainer
 from av.stream import Discard, Disposition, Stream
 
 from adatok_cli.errors import VideoError
 from adatok_cli.media import MAX_FRAME_PIXELS
+from adatok_cli.video.data import code_of
+
+MOST_STILLS = 3  # a video track with more pictures is a film
 
 # These decoders hide errors unless told otherwise. The rest mark what they conceal, and would fail on harmless quirks.
 _HIDES_ERRORS = {"hevc", "mjpeg"}
+# Data tracks with nothing to add: the timecode is kept as a tag, and the others describe the old file's bytes.
+_BOOKKEEPING = {"tmcd", "rtp ", "dvd_nav_packet"}
 
 
-def choose_video(container: InputContainer) -> av.VideoStream:
-    videos = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
-    if not videos:
+def video_tracks(container: InputContainer) -> list[av.VideoStream]:
+    """Those that can be decoded."""
+    return [stream for stream in _moving(container) if stream.codec_context is not None]
+
+
+def choose_video(container: InputContainer, counts: Mapping[int, int] | None = None) -> av.VideoStream:
+    """A film before a still, then the default, then the largest. `counts` has the pictures seen, by stream index."""
+    if not _moving(container):
         raise VideoError("holds no video track; give a video file")
-    playable = [stream for stream in videos if stream.codec_context is not None]
-    if not playable:
+    if not (playable := video_tracks(container)):
         raise VideoError("its video codec is one that FFmpeg cannot decode; convert it to H.264 first")
-    return max(playable, key=lambda stream: (Disposition.default in stream.disposition, stream.width * stream.height))
+
+    def rank(stream: av.VideoStream) -> tuple[int, bool, int]:
+        pictures = min(max(stream.frames, (counts or {}).get(stream.index, 0)), MOST_STILLS + 1)
+        return pictures, Disposition.default in stream.disposition, stream.width * stream.height
+
+    return max(playable, key=rank)
 
 
-def choose_tracks(container: InputContainer, video: Stream, audio: bool, notices: list[str]) -> list[Stream]:
-    """The sound and subtitles to carry. Each other track is named, unless it is sound that was not wanted."""
-    carried = []
+def choose_tracks(
+    container: InputContainer, video: Stream | None, audio: bool
+) -> tuple[list[Stream], list[tuple[Stream, str]]]:
+    """The sound, subtitles and data to carry, and each track that is lost, with what to call it."""
+    carried, lost = [], []
     for stream in container.streams:
-        if stream is video:
+        if stream is video or is_cover(stream) or stream.type == "attachment" or (stream.type == "audio" and not audio):
             continue
-        is_wanted = audio or stream.type != "audio"
-        if is_wanted and _can_carry(stream):
+        codec = codec_of(stream)
+        holds_chapters = stream.discard == Discard.all  # the demuxer has read it already
+        if stream.type == "data" and (codec in _BOOKKEEPING or holds_chapters):
+            continue
+        if stream.type in ("audio", "subtitle", "data") and codec not in ("", "epg") and stream.time_base:
             carried.append(stream)
-            continue
-        stream.discard = Discard.all
-        holds_chapters = stream.type == "data" and stream.name == "bin_data" and container.chapters()
-        if is_wanted and not holds_chapters:
-            notices.append(f"track {stream.index} ({_name_of(stream)}) is not kept")
-    return carried
+        else:
+            lost.append((stream, _name_of(stream)))
+    return carried, lost
 
 
-def prepare_decoder(video: av.VideoStream, threads: int) -> None:
-    decoder = video.codec_context
+def codec_of(stream: Stream) -> str:
+    """Empty for a stream that FFmpeg cannot make out."""
+    if stream.codec_context is not None:
+        return stream.codec_context.codec.canonical_name
+    if stream.type != "data":
+        return ""
+    return (stream.name in (None, "bin_data") and code_of(stream)) or stream.name or ""
+
+
+def is_cover(stream: Stream) -> bool:
+    return Disposition.attached_pic in stream.disposition and Disposition.timed_thumbnails not in stream.disposition
+
+
+def is_unsent_sound(stream: Stream) -> bool:
+    """A broadcast may announce a track that it sends later, or never."""
+    return isinstance(stream, av.AudioStream) and not (stream.codec_context.sample_rate and stream.channels)
+
+
+def prepare_decoder(decoder: av.VideoCodecContext, threads: int) -> None:
     if decoder.width * decoder.height > MAX_FRAME_PIXELS:
         raise VideoError(f"its frames of {decoder.width}x{decoder.height} are past the limit; scale it down first")
     # Slice threads would switch off H.264's error concealment, and the marking of damaged frames with it.
@@ -49,16 +84,12 @@ def prepare_decoder(video: av.VideoStream, threads: int) -> None:
         decoder.options["err_detect"] = "explode"
 
 
-def _can_carry(stream: Stream) -> bool:
-    if stream.codec_context is None:
-        return False
-    if isinstance(stream, av.AudioStream):
-        return bool(stream.codec_context.sample_rate)  # a broadcast may announce a track that it never sends
-    return stream.type == "subtitle"
+def _moving(container: InputContainer) -> list[av.VideoStream]:
+    return [stream for stream in container.streams.video if Disposition.attached_pic not in stream.disposition]
 
 
 def _name_of(stream: Stream) -> str:
-    if Disposition.attached_pic in stream.disposition:
-        return "cover art"
+    if Disposition.timed_thumbnails in stream.disposition:
+        return "chapter pictures"
     names = {"video": "a second video", "audio": "unreadable sound", "subtitle": "unreadable subtitles"}
-    return names.get(stream.type, stream.type)
+    return names.get(stream.type, "a programme guide" if codec_of(stream) == "epg" else "data of no known kind")

@@ -1,4 +1,4 @@
-"""Timestamps: repairing a source's, cutting a window out of them, and changing the frame rate."""
+"""Timestamps: putting a source's in order, cutting a window out of them, and changing the frame rate."""
 
 import heapq
 import math
@@ -14,8 +14,6 @@ from adatok_cli.media import Packet, Track
 
 PRIMING_SECONDS = Fraction(1, 10)  # of sound kept before a cut, since a decoder needs a few packets to settle
 _REORDER_FRAMES = 4
-_SPLICE_SECONDS = 1  # a longer step backwards means that two recordings were joined
-_GAP_SECONDS = 10  # and so does a longer step forwards, in a format made for joining
 _INTERLEAVE_SECONDS = 2  # how far a file's sound may lag behind its frames
 
 
@@ -27,36 +25,6 @@ class Timed:
 
 
 Item = Timed | Packet
-
-
-class Clock:
-    """Gives one stream's frames or packets times that carry on across missing stamps and joins."""
-
-    def __init__(self, time_base: Fraction, splices: list[Fraction], *, closes_gaps: bool) -> None:
-        """`splices` holds the offset in seconds after each join. A file's clocks share it, and so stay in sync."""
-        self._time_base = time_base
-        self._splices = splices
-        self._earliest = -_SPLICE_SECONDS / time_base
-        self._latest = _GAP_SECONDS / time_base if closes_gaps else math.inf
-        self._joins = self._offset = 0
-        self._last: int | None = None
-        self._end = 0
-
-    def stamp(self, pts: int | None, duration: int) -> int:
-        if pts is None:
-            pts = self._end - self._offset
-        elif self._last is not None and not self._follows(pts + self._offset - self._last):
-            if self._joins == len(self._splices):
-                self._splices.append((self._end - pts) * self._time_base)
-            shared = round(self._splices[self._joins] / self._time_base)
-            self._offset = shared if self._follows(pts + shared - self._last) else self._end - pts
-            self._joins += 1
-        self._last = pts + self._offset
-        self._end = self._last + duration
-        return self._last
-
-    def _follows(self, step: int) -> bool:
-        return self._earliest <= step <= self._latest
 
 
 def in_order(items: Iterable[Item], default_duration: int, most_wait: float | Fraction = math.inf) -> Iterator[Item]:

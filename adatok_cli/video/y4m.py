@@ -33,6 +33,8 @@ class Y4mSink:
         )
         if info.tracks:
             notices.append(".y4m holds no sound or subtitles; decode to .mkv to get them")
+        if info.attachments:
+            notices.append(".y4m holds no attachments; decode to .mkv to get them")
         if info.is_hdr:
             notices.append(".y4m holds no HDR tags; decode to .mp4 to keep them")
         elif needs_matrix_tag(info) and not info.is_measurement:

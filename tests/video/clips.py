@@ -77,14 +77,14 @@ def _interlaced(picture, fields):
     return graph.pull()
 
 
-def tone(codec="aac", *, rate=48000, seconds=2, start=0, layout="mono", language=None):
-    """Quiet, but for a burst from 1.0 s to 1.2 s after its start."""
+def tone(codec="aac", *, rate=48000, seconds=2, start=0, layout="mono", language=None, burst=1):
+    """Quiet, but for a burst of 0.2 s that comes `burst` seconds after its start."""
 
     def add(output):
         stream = output.add_stream(codec, rate, layout=layout, bit_rate=64000)
         stream.metadata.update({"language": language} if language else {})
         times = np.arange(round(rate * seconds)) / rate
-        wave = np.sin(2 * np.pi * 440 * times) * np.where((times >= 1) & (times < 1.2), 0.8, 0.05)
+        wave = np.sin(2 * np.pi * 440 * times) * np.where((times >= burst) & (times < burst + 0.2), 0.8, 0.05)
         sound = av.AudioFrame.from_ndarray(wave[None].astype(np.float32), "flt", "mono")
         sound.sample_rate, sound.pts, sound.time_base = rate, round(start * rate), Fraction(1, rate)
         return [packet for packet in stream.encode(sound) + stream.encode() if packet.size]

@@ -195,14 +195,15 @@ def test_every_sound_track_is_kept_and_every_other_track_is_named(tmp_path):
     with av.open(str(target)) as container:
         assert [stream.language for stream in container.streams.audio] == ["fra", "spa"]
     assert "track 3 (a second video) is not kept" in notices
-    assert "track 4 (data) is not kept" in notices
+    assert "track 4" not in notices
+    assert read(target)[0].info.video_tags["timecode"].startswith("01:00:00:0")
     assert_shows(pictures(target), range(20))
 
 
 def test_cover_art_is_not_taken_for_the_video(tmp_path):
     target, notices = round_trip(make_clip(tmp_path / "a.mp4", 3, extras=[still(cover=True)]))
     assert_shows(pictures(target), range(3))
-    assert "cover art" in notices
+    assert (payloads(target, video=1), notices) == (payloads(tmp_path / "a.mp4", video=1), "")
     with av.open(str(tmp_path / "song.m4a"), "w", "mp4") as song:
         song.mux(tone()(song) + still(cover=True)(song))
     with pytest.raises(VideoError, match="no video"):

@@ -1,0 +1,168 @@
+"""A source's packets as one video and one set of tracks, however many recordings it was joined from."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from av.stream import Stream
+
+from adatok_cli.errors import VideoError
+from adatok_cli.media import SoundForm, Track
+from adatok_cli.video.clock import VIDEO, Read
+from adatok_cli.video.forms import first_form
+from adatok_cli.video.joins import HEAD_BYTES, can_be_joined, pieces
+from adatok_cli.video.part import Part
+from adatok_cli.video.streams import codec_of, is_unsent_sound
+from adatok_cli.video.tracks import describe_track
+
+MADE_FOR_JOINING = {"mpegts", "mpeg"}
+
+_FILE_CHUNK_BYTES = 1 << 20
+_PIPE_CHUNK_BYTES = 1 << 15  # as FFmpeg reads, since a read may wait for all that it asks
+_POSITIONS_PER_PART = 1 << 50
+
+
+class Demuxer:
+    """A joined file is read through once beforehand, to find the tracks that only its later recordings have."""
+
+    def __init__(self, source: Path | BinaryIO, stack: ExitStack, *, audio: bool, notices: list[str]) -> None:
+        self._stack, self._audio, self._notices = stack, audio, notices
+        if isinstance(source, Path) and source.is_fifo():  # such as /dev/stdin
+            source = stack.enter_context(source.open("rb"))
+        self.is_pipe = not isinstance(source, Path) and not source.seekable()
+        self.is_joined = not self.is_pipe and _is_joined(source)
+        if self.is_joined and isinstance(source, Path):
+            source = stack.enter_context(source.open("rb"))
+        self._source = source
+        self._origin = cast(BinaryIO, source).tell() if self.is_joined else 0
+        self.tracks: list[Track] = []
+        self.forms: list[SoundForm | None] = []  # in which each track begins
+        self.ends_early = False
+        self.frames: int | None = None  # counted, in a joined file
+        self._ids: dict[int, int] = {}  # of the stream that each track last had
+        self._may_add_tracks = True
+        self._begin()
+        self.sound_starts_seconds = [
+            stream.start_time * stream.time_base
+            for stream in self.first.container.streams.audio
+            if stream.index in self._lanes and stream.start_time is not None and stream.time_base
+        ]
+        if self.is_joined:
+            self.frames = sum(isinstance(read, Read) and read.lane == VIDEO for read in self.reads())
+            self._begin()
+        self._may_add_tracks = False
+        self._name_losses(self.first)
+
+    def _begin(self) -> None:
+        self._pieces: Iterator[Path | BinaryIO] = iter([self._source])
+        if self.is_pipe or self.is_joined:
+            stream = cast(BinaryIO, self._source)
+            if self.is_joined:
+                stream.seek(self._origin)
+            chunk_bytes = _PIPE_CHUNK_BYTES if self.is_pipe else _FILE_CHUNK_BYTES
+            self._pieces = cast(Iterator[BinaryIO], pieces(stream.read, chunk_bytes, at_late_sound=self.is_joined))
+        self.first = Part(next(self._pieces), self._stack, audio=self._audio)
+        self._lanes = self._assign(self.first)
+
+    def reads(self) -> Iterator[Read | str]:
+        """From where the first part stands. The cause of any damage comes in its place."""
+        yield from self._reads_of(self.first, 0)
+        for number, piece in enumerate(self._pieces, 1):
+            with ExitStack() as stack:
+                try:
+                    part = Part(piece, stack, audio=self._audio, earlier_video_id=self._ids[VIDEO])
+                except VideoError:
+                    yield "one of its recordings cannot be read"
+                    continue
+                self._lanes = self._assign(part)
+                if not self._may_add_tracks:
+                    self._name_losses(part)
+                yield from self._reads_of(part, number)
+
+    def _reads_of(self, part: Part, number: int) -> Iterator[Read | str]:
+        positions = dict.fromkeys(self._lanes.values(), number * _POSITIONS_PER_PART)
+        for count, packet in enumerate(part.packets):
+            if isinstance(packet, str):
+                yield packet
+                continue
+            stream = packet.stream
+            if (lane := self._lanes.get(stream.index)) is None:
+                continue
+            if lane == VIDEO and part.ending:
+                part.ending.follow(packet)
+            position = (packet.pos or 0) if part.format in MADE_FOR_JOINING else count
+            positions[lane] = max(positions[lane], number * _POSITIONS_PER_PART + position)
+            yield Read(packet, lane, stream.codec_context, stream.id, number, positions[lane])
+        self.ends_early = part.ends_early  # only the last part's counts: recorders stop wherever they are
+
+    def _assign(self, part: Part) -> dict[int, int]:
+        """Lanes by stream index. A stream carries on the track of its id, else of its language, else the next free."""
+        lanes: dict[int, int] = {}
+        if part.video:
+            lanes[part.video.index], self._ids[VIDEO] = VIDEO, part.video.id
+        pairs = [
+            (likeness, stream, number)
+            for stream in part.carried
+            for number in range(len(self.tracks))
+            if (likeness := self._likeness(stream, number))
+        ]
+        for _, stream, number in sorted(pairs, key=lambda pair: pair[0], reverse=True):
+            if stream.index not in lanes and number not in lanes.values():
+                lanes[stream.index], self._ids[number] = number, stream.id
+        new = [stream for stream in part.carried if stream.index not in lanes and not is_unsent_sound(stream)]
+        if self._may_add_tracks:
+            firsts = part.first_packets([stream for stream in new if stream.type == "audio"])
+            for stream in new:
+                lanes[stream.index], self._ids[len(self.tracks)] = len(self.tracks), stream.id
+                self.forms.append(form := first_form(stream, firsts.get(stream)))
+                self.tracks.append(describe_track(stream, bytes(firsts.get(stream, b"")), form))
+        return lanes
+
+    def _likeness(self, stream: Stream, number: int) -> tuple[bool, bool, bool] | None:
+        """None where the stream cannot carry the track on."""
+        track = self.tracks[number]
+        has_codec, has_id = codec_of(stream) == track.codec, stream.id == self._ids[number]
+        if stream.type != track.kind or not (has_codec or track.kind == "audio"):
+            return None
+        if is_unsent_sound(stream) and not has_id:
+            return None
+        return stream.language == track.tags.get("language"), has_id, has_codec
+
+    def _name_losses(self, part: Part) -> None:
+        losses = [f"track {stream.index} ({name}) is not kept" for stream, name in part.left_out]
+        for stream in part.carried:
+            if stream.index in self._lanes or (is_unsent_sound(stream) and stream.id in self._ids.values()):
+                continue
+            if is_unsent_sound(stream):
+                losses.append(f"track {stream.index} (sound that is announced, but not sent in time) is not kept")
+            else:
+                losses.append(
+                    f"a new {stream.type} track begins along the way and is not kept; give a file, not a pipe"
+                )
+        self._notices += [loss for loss in dict.fromkeys(losses) if loss not in self._notices]
+
+
+def _is_joined(source: Path | BinaryIO) -> bool:
+    if isinstance(source, Path):
+        try:
+            status = source.stat()
+            return source.is_file() and _file_is_joined(source, status.st_ino, status.st_size, status.st_mtime_ns)
+        except OSError:  # opening it says why
+            return False
+    origin = source.tell()
+    try:
+        if not can_be_joined(source.read(HEAD_BYTES)):
+            return False
+        source.seek(origin)
+        return len(list(islice(pieces(source.read, _FILE_CHUNK_BYTES, at_late_sound=True), 2))) > 1
+    finally:
+        source.seek(origin)
+
+
+@lru_cache(maxsize=16)  # a search for tau opens its source many times
+def _file_is_joined(path: Path, *_version: int) -> bool:
+    with path.open("rb") as file:
+        return _is_joined(file)

@@ -1,0 +1,160 @@
+"""All streams share one clock, across gaps, jumps and joins."""
+
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+from clips import Unseekable, assert_shows, make_clip, noisy, pictures, read, tone
+from listening import bursts, codec_round_trip, joined, tone_seconds
+
+from adatok_cli.media import Frame, Packet
+from adatok_cli.video.reader import VideoReader
+
+SIZE = (32, 32)
+
+
+def recording(path, seconds=2, *, start=1, sound="mp2", pid=None, codec="libx264", **more):
+    """At 10 frames a second. A burst of sound goes with its frame 10."""
+    extras = [tone(sound, seconds=seconds, start=start, layout="stereo")] if sound else []
+    ticks = range(round(10 * start), round(10 * (start + seconds)))
+    muxer = ({"mpegts_start_pid": str(pid)} if pid else {}) | more.pop("muxer", {})
+    extras += more.pop("extras", [])
+    return make_clip(path, codec=codec, size=SIZE, ticks=ticks, extras=extras, muxer=muxer, **more)
+
+
+def assert_whole_and_in_sync(target, parts):
+    counts = [round(10 * part.get("seconds", 2)) for part in parts]
+    frames = pictures(target)
+    assert len(frames) == sum(counts)
+    times, firsts = np.array([frame.time for frame in frames]), np.cumsum([0, *counts])
+    assert 0.09 < np.diff(times).min() <= np.diff(times).max() < 0.2
+    heard = [(first, count) for first, count, part in zip(firsts, counts, parts, strict=False) if part.get("sound", 1)]
+    assert bursts(target) == pytest.approx([times[first + 10] for first, count in heard if count > 11], abs=0.015)
+    assert tone_seconds(target) == pytest.approx(sum(count for _, count in heard) / 10, abs=0.12 * len(parts))
+
+
+JOINS = {
+    "the same twice": [{}, {}],
+    "short, then long": [{"seconds": 0.4}, {"seconds": 14}],
+    "long, then short": [{"seconds": 14}, {"seconds": 1.5}],
+    "single frames between": [{}, {"seconds": 0.1}, {"seconds": 0.1}, {}],
+    "an hour on": [{}, {"start": 3600}],
+    "back across the demuxer's own wrap": [{"start": 62}, {"seconds": 4}],
+    "other ids": [{}, {"pid": 0x200}, {}],
+    "other ids, all short": [{"seconds": 0.3}, {"pid": 0x200, "seconds": 0.1}, {"pid": 0x300}],
+    "other tables": [{}, {"pid": 0x200, "muxer": {"mpegts_pmt_start_pid": "99", "mpegts_service_id": "7"}}],
+    "other codecs": [{}, {"codec": "mpeg2video", "sound": "ac3"}, {"sound": "aac"}],
+    "silent first": [{"sound": None}, {}],
+    "silent between": [{}, {"sound": None}, {}],
+}
+
+
+@pytest.mark.parametrize("name", JOINS)
+def test_joined_transport_streams_come_back_whole_and_in_sync(tmp_path, name):
+    parts = [recording(tmp_path / f"{n}.ts", **dict(part)) for n, part in enumerate(JOINS[name])]
+    target, notices = codec_round_trip(joined(*parts))
+    assert_whole_and_in_sync(target, JOINS[name])
+    assert "not kept" not in notices
+
+
+@pytest.mark.parametrize("suffix", [".mpg", ".vob", ".m2ts"])
+@pytest.mark.parametrize(
+    "parts", [[{"seconds": 0.5}, {}, {}], [{"sound": None}, {"sound": "ac3"}, {"codec": "libx264", "sound": "ac3"}]]
+)
+def test_other_formats_can_be_joined_too(tmp_path, suffix, parts):
+    files = [recording(tmp_path / f"{n}{suffix}", **{"codec": "mpeg2video"} | part) for n, part in enumerate(parts)]
+    assert_whole_and_in_sync(codec_round_trip(joined(*files), ".mkv")[0], parts)
+
+
+def test_a_pipe_of_joined_recordings_is_read_whole(tmp_path):
+    data = joined(recording(tmp_path / "a.ts"), recording(tmp_path / "b.ts", pid=0x200)).read_bytes()
+    with VideoReader(Unseekable(data), pixel_format="yuv420") as reader:
+        items = list(reader)
+    assert sum(isinstance(item, Frame) for item in items) == 40
+    assert sum(item.duration for item in items if isinstance(item, Packet)) / 90_000 == pytest.approx(4, abs=0.05)
+    assert not reader.notices
+
+
+def test_a_window_counts_on_the_joined_clock(tmp_path):
+    source = joined(recording(tmp_path / "a.ts"), recording(tmp_path / "b.ts", pid=0x200))
+    assert read(source)[0].duration_seconds == 4
+    assert_shows(read(source, "rgb", start_seconds=2.5, duration_seconds=0.3)[1], [5, 6, 7], tolerance=8)
+
+
+@pytest.mark.parametrize("pid", [None, 0x200])
+def test_recordings_that_start_and_stop_anywhere_can_be_joined(tmp_path, pid):
+    settings = {"draw": noisy, "options": {"g": "5", "bf": "0", "crf": "1", "sc_threshold": "0"}}
+    first, second = recording(tmp_path / "a.ts", **settings), recording(tmp_path / "b.ts", pid=pid, **settings)
+    with av.open(str(first)) as container:
+        positions = [packet.pos for packet in container.demux(video=0) if packet.size]
+    first.write_bytes(first.read_bytes()[: positions[18] + 2 * 188])
+    second.write_bytes(second.read_bytes()[positions[2] :])
+    reader, frames = read(joined(first, second), "rgb")
+    assert_shows(frames[:18] + frames[-15:], [*range(18), *range(5, 20)], tolerance=9)
+    assert len(frames) <= 34
+    assert any("a later recording's first" in notice for notice in reader.notices)
+
+
+def restamped(source, change, name="changed.ts"):
+    """`change` gives a packet's shift in seconds from its kind and time, or None to drop it."""
+    with av.open(str(source)) as before, av.open(str(target := source.with_name(name)), "w") as after:
+        streams = [after.add_stream_from_template(stream) for stream in before.streams]
+        for packet in before.demux():
+            if packet.size and (shift := change(packet.stream.type, packet.pts * packet.time_base)) is not None:
+                ticks = round(shift / packet.time_base)
+                packet.pts, packet.dts = packet.pts + ticks, packet.dts + ticks
+                packet.stream = streams[packet.stream.index]
+                after.mux(packet)
+    return target
+
+
+@pytest.fixture(scope="module")
+def long_recording(tmp_path_factory):
+    """Of 20 s, with its burst at 18 s."""
+    path = tmp_path_factory.mktemp("long") / "long.mkv"
+    sound = tone("mp2", seconds=20, burst=18)
+    return make_clip(path, 200, size=SIZE, options={"g": "10", "bf": "0", "sc_threshold": "0"}, extras=[sound])
+
+
+@pytest.mark.parametrize(
+    ("change", "frames", "burst"),
+    [
+        (lambda kind, time: None if kind == "video" and 2 <= time < 16 else 0, 60, 18),
+        (lambda kind, time: None if kind == "audio" and 2 <= time < 16 else 0, 200, 18),
+        (lambda kind, time: None if kind == "audio" and time < 16 else 0, 200, 18),
+        (lambda _, time: None if 2 <= time < 16 else 0, 60, 4),
+        (lambda _, time: None if 2 <= time < 7 else 0, 150, 18),
+        (lambda _, time: 5000 if time > 4.55 else 0, 200, 18),
+        (lambda *_: Fraction(1 << 33, 90_000) - 10, 200, 18),
+    ],
+    ids=["video", "sound", "late sound", "both", "both, briefly", "jump between key frames", "wrap"],
+)
+def test_a_gap_is_closed_in_all_streams_or_in_none(long_recording, change, frames, burst):
+    target, notices = codec_round_trip(restamped(long_recording, change))
+    shown = pictures(target)
+    assert (len(shown), notices) == (frames, "")
+    assert bursts(target) == pytest.approx([shown[-20].time], abs=0.015)
+    assert shown[-20].time - shown[0].time == pytest.approx(burst, abs=0.06)
+
+
+def readings(*seconds):
+    def add(output):
+        stream, packets = output.add_data_stream("klv"), [av.Packet(b"reading") for _ in seconds]
+        for packet, time in zip(packets, seconds, strict=True):
+            packet.stream, packet.time_base = stream, Fraction(1, 10)
+            packet.pts = packet.dts = round(10 * time)
+        return packets
+
+    return add
+
+
+@pytest.mark.parametrize("second", [{"start": 1}, {"start": 900}, {"start": 1, "pid": 0x200}])
+def test_a_sparse_track_follows_the_others_across_a_join(tmp_path, second):
+    first = recording(tmp_path / "a.ts", extras=[readings(1, 2.9)])
+    later = recording(tmp_path / "b.ts", extras=[readings(second["start"], second["start"] + 1.5)], **second)
+    with VideoReader(joined(first, later), pixel_format="yuv420") as reader:
+        items = list(reader)
+    frames = [item.pts for item in items if isinstance(item, Frame)]
+    found = [item.pts for item in items if isinstance(item, Packet) and item.track == 1]
+    assert found == [frames[number] for number in (0, 19, 20, 35)]
