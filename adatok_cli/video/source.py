@@ -95,6 +95,8 @@ class FileSource:
             # A transport stream flags every join of two recordings; real losses show in the decoder.
             if packet.is_corrupt and self._format != "mpegts":
                 self.damage.report("a packet is incomplete")
+                if self.is_pipe:  # its producer died, and half a packet would spoil the frames that the decoder holds
+                    continue
             if read.lane == VIDEO:
                 yield from self._follow_join(read)
                 if self._suspicion:

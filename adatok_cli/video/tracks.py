@@ -256,7 +256,7 @@ def _padded(data: bytes) -> av.Packet:
 
 def _coded(packet: Packet, track: Track) -> av.Packet:
     coded = _padded(packet.data)
-    pts = max(packet.pts, 0) if track.kind == "subtitle" else packet.pts  # a cue may have begun before a cut
+    pts = packet.pts if track.kind == "audio" else max(packet.pts, 0)  # a cue may have begun before a cut
     coded.pts, coded.dts, coded.time_base = pts, pts, track.time_base
     coded.duration = max(packet.pts + packet.duration - pts, 0)
     for name, value in packet.side_data:

@@ -69,7 +69,7 @@ def test_sensor_readings_come_back_under_their_own_name(tmp_path, code, suffix):
 def test_a_cut_keeps_readings_at_their_times(tmp_path, cut):
     found = readings(codec_round_trip(camera_clip(tmp_path / "a.mp4", b"gpmd"), **cut)[0])
     assert [text for _, text in found] == [b"reading 1", b"reading 2", b"reading 3"]
-    assert [time for time, _ in found] == pytest.approx([-0.2, 0.3, 0.8])
+    assert [time for time, _ in found] == pytest.approx([0, 0.3, 0.8])
 
 
 @pytest.mark.parametrize("codec", ["klv", "timed_id3"])
