@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from adatok_cli import memory
 from adatok_cli.api.dataset import TokenBatch
 from adatok_cli.api.files import (
     FilePath,
@@ -32,6 +33,7 @@ from adatok_cli.device import check_device, device_notices
 from adatok_cli.encoder import EncodeResult, EncodeSettings, encode_file, encode_frames, is_current
 from adatok_cli.errors import UsageError
 from adatok_cli.media import Colour, Frame, FrameShape, PixelFormat, Planes, VideoInfo
+from adatok_cli.pipeline import thread_count
 from adatok_cli.torch_guards import working_on
 from adatok_cli.video.pixels import Converter, format_name, picture_of, planes_of
 
@@ -68,7 +70,10 @@ class Codec:
             raise UsageError(f"fps must be a rate above 0, not {fps}")
         rate, shape = Fraction(fps).limit_denominator(1001), FrameShape(video.size(3), video.size(2))
         info, settings = VideoInfo(shape, 1 / rate, rate, colour=TENSOR_COLOUR), self._encoding()
-        convert = _Conversion(info, "rgb", load_backbone(settings.backbone, self.device).spec.pixel_format)
+        backbone = load_backbone(settings.backbone, self.device)
+        clip = memory.Clip(shape, video.size(1), thread_count(self.threads))
+        memory.require_to_encode(clip, None, settings.coding(backbone))
+        convert = _Conversion(info, "rgb", backbone.spec.pixel_format)
         pictures = (convert(_planes(video, index)) for index in range(video.size(1)))
         sink = io.BytesIO()
         encode_frames((Frame(planes, index, 1) for index, planes in enumerate(pictures)), info, sink, settings)

@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from adatok_cli import memory
 from adatok_cli.access import model_files
 from adatok_cli.api.files import FilePath, Inpainting, Source, latents_of, open_file, past_the_end, warn_of_device
 from adatok_cli.backbones import without_weights
@@ -16,7 +17,7 @@ from adatok_cli.container.header import Header
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.output import atomic_output
 from adatok_cli.pipeline import thread_count
-from adatok_cli.runs import held_steps, step_masks
+from adatok_cli.runs import held_steps, range_end, step_masks
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -51,6 +52,9 @@ def export_tokens(
         temporary.open("wb") as file,
     ):
         header, backbone = reader.header, without_weights(reader.header.backbone, reader.header.coding)
+        assert reader.index
+        decoded = min(reader.index.frames, range_end(start, frames))
+        memory.require_to_decode(header, decoded, thread_count(threads), inpainting.fill == "lit", (memory.EXPORTING,))
         shapes = _shapes(reader, start, frames, dense=dense)
         writer = _TensorWriter(file, shapes, _metadata(header))
         refine = partial(inpainting.run, header)

@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from adatok_cli.access import model_files
 from adatok_cli.batch.inputs import PIPE, VIDEO_SUFFIXES
 from adatok_cli.batch.outcome import Outcome, attempt
 from adatok_cli.cli import options
-from adatok_cli.cli.batches import gather_inputs
+from adatok_cli.cli.batches import gather_inputs, opened
 from adatok_cli.cli.console import emit, emit_table
 from adatok_cli.cli.progress import progress_bar
 from adatok_cli.cli.report import Report
 from adatok_cli.cli.runtime import prepare_run
 from adatok_cli.errors import UsageError
+from adatok_cli.output import check_target
 from adatok_cli.text import counted, format_bitrate, format_bytes, format_seconds
 
 if TYPE_CHECKING:
@@ -74,7 +76,13 @@ def calibrate(
         threads=threads,
     )
     label = names[0] if len(names) == 1 else counted(len(names), "clip")
-    outcome = attempt(label, lambda: _search(label, [Path(name) for name in names], goal, settings, plot, force, quiet))
+
+    def work() -> Outcome:
+        if plot:
+            check_target(plot, force=True, also_read=[opened(filelist), *model_files(backbone)])
+        return _search(label, [Path(name) for name in names], goal, settings, plot, force, quiet)
+
+    outcome = attempt(label, work)
     if outcome.facts and not (json or quiet):
         _print_sweep(outcome.facts["sweep"])
     if outcome.status == "ok" and not json:

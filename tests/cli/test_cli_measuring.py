@@ -120,3 +120,9 @@ def test_only_the_chosen_encode_goes_to_stdout(clip, capfdbinary):
     data = capfdbinary.readouterr().out
     assert summarize(data, verify=True).bytes == len(data) == pytest.approx(70_000 / 8 * 2, rel=0.05)
     assert os.listdir() == [clip]
+
+
+def test_a_plot_never_replaces_the_list_of_clips(adatok, clip):
+    Path("list.svg").write_text(clip)
+    done = adatok("calibrate", "--filelist", "list.svg", "--keep-rate", 0.5, "--plot", "list.svg", "-f", code=1)
+    assert "is an input" in done.err and Path("list.svg").read_text() == clip
