@@ -1,7 +1,7 @@
 """What work needs in memory, and the refusal of work that cannot fit.
 
 The figures are peak resident bytes for each pixel of a frame, above what the command takes for a 64x64 clip. They
-were measured with `lite` on 1 to 100 frames of 1024x1024 and 2048x2048. Measure them again when a stage holds more.
+were measured with `lite` on 1 to 100 frames of 1024x1024 to 4096x4096. Measure them again when a stage holds more.
 """
 
 from collections.abc import Mapping
@@ -35,13 +35,14 @@ class Footprint:
 
 
 READING = Footprint(3, 24, 26, 30)  # 8-bit H.264; deeper samples double it
-ENCODING_MOTION = Footprint(13, 150, 390, 450)
-ENCODING_LAST_KEPT = Footprint(13, 150, 187, 187)
+ENCODING_MOTION = Footprint(13, 115, 390, 450)
+ENCODING_LAST_KEPT = Footprint(13, 115, 187, 187)
 ENCODING_LATENTS = Footprint(26, 70, 70, 70)  # a pretrained network's own memory comes on top
-DECODING_BLOCKS = Footprint(10, 88, 130, 205)
+RESERVED_BY_BLOCKS = Footprint(16, 70, 56, 56)  # buffers for the worst case, untouched, which only ulimit counts
+DECODING_BLOCKS = Footprint(10, 72, 130, 205)
 DECODING_LATENTS = Footprint(10, 40, 40, 40)
 NETWORKS = Footprint(17, 60, 100, 100)
-WRITING = Footprint(11, 32, 50, 50)  # H.264
+WRITING = Footprint(8, 25, 50, 50)  # H.264
 EXPORTING = Footprint(17, 18, 18, 18)
 SSIM = Footprint(4, 6, 6, 6)
 VMAF = Footprint(29, 29, 29, 29)
@@ -75,14 +76,16 @@ def decoding(header: Header, networks: bool) -> tuple[Footprint, ...]:
 
 
 def require_to_encode(source: Clip, size: tuple[int, int] | None, coding: Coding) -> None:
-    width, height = size or (source.shape.width, source.shape.height)
+    coded = replace(source, shape=FrameShape(*size)) if size else source
+    width, height = coded.shape.width, coded.shape.height
 
     def needed(divisor: int = 1, threads: int = source.threads) -> float:
-        clip = replace(source, threads=threads)
-        return clip.to_read() + replace(clip, shape=FrameShape(width, height)).needs(encoding(coding)) / divisor**2
+        reading = replace(source, threads=threads).to_read()
+        return reading + replace(coded, threads=threads).needs(encoding(coding)) / divisor**2
 
     sizes = {f"pass --size {width // n}x{height // n}": needed(n) for n in (2, 3, 4, 8, 16) if min(width, height) >= n}
-    require(needed(), f"to encode frames of {width}x{height}", {"pass --threads 1": needed(threads=1), **sizes})
+    reserved = coded.needs(RESERVED_BY_BLOCKS) if coding.storage == "blocks" else 0
+    require(needed(), f"to encode {coded}", {"pass --threads 1": needed(threads=1), **sizes}, reserved)
 
 
 def require_to_decode(header: Header, frames: float, threads: int, networks: bool, then: tuple[Footprint, ...]) -> None:
@@ -111,14 +114,15 @@ class Ledger:
 ledger = Ledger()
 
 
-def require(needed: float, purpose: str, remedies: Mapping[str, float]) -> None:
+def require(needed: float, purpose: str, remedies: Mapping[str, float], reserved: float = 0) -> None:
     """Raise unless there is room. `remedies` says what the work would need after each; the first that fits is named."""
     if needed < _NEGLIGIBLE_BYTES:
         return
     resident = headroom.resident_bytes()
     ledger.resident_bytes = min(ledger.resident_bytes or resident, resident)
     reusable = min(resident - ledger.resident_bytes, ledger.largest_bytes)
-    share, own_limit = ledger.share, headroom.process_bytes() + reusable
+    share, scale = ledger.share, 1 + reserved / needed
+    own_limit = (headroom.process_bytes() + reusable) / scale
     if share:
         share.claim(needed)  # first, so that two workers cannot both take the same room
     room = min(own_limit, share.total_bytes - share.others_bytes if share else headroom.machine_bytes() + reusable)
@@ -131,5 +135,7 @@ def require(needed: float, purpose: str, remedies: Mapping[str, float]) -> None:
         share.claim(0)
         if needed <= min(own_limit, share.total_bytes + WORKER_BYTES * (len(share.claims) - 1)):
             remedy = "use fewer --jobs"
+    if room == own_limit:  # speak in the terms of the limit that was met
+        needed, room = needed * scale, room * scale
     at_hand = format_bytes(max(room, 0))
     raise TooLargeError(f"needs about {format_bytes(needed)} of memory {purpose}, and {at_hand} is at hand; {remedy}")
