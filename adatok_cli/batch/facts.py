@@ -35,6 +35,7 @@ def summary_facts(summary: Summary) -> dict[str, Any]:
         "bits_per_pixel": summary.bits_per_pixel,
         "bytes_by_part": summary.bytes_by_part,
         "tracks": [{"kind": track.kind, "codec": track.codec} for track in header.info.tracks],
+        "attachments": [attachment.name for attachment in header.info.attachments],
     }
 
 

@@ -112,7 +112,7 @@ def _describe(outcome: Outcome) -> str:
         size = f"{format_bytes(source_bytes)} -> {size} ({share_of_source(facts)}{grew})"
     parts = [size, format_bitrate(facts["bits_per_second"])]
     parts.append(f"{facts['keep_rate']:.1%} of tokens kept at tau {facts['tau']:.4g}")
-    for kind in ("audio", "subtitle"):
+    for kind in ("audio", "subtitle", "data"):
         if count := sum(track["kind"] == kind for track in facts["tracks"]):
             parts.append(f"{counted(count, f'{kind} track')} copied")
     return f"{outcome.input} -> {facts['output']}  {', '.join(parts)}"

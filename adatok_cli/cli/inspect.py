@@ -109,6 +109,7 @@ def _details(clip: dict[str, Any]) -> Iterator[str]:
         "video": f"{clip['width']}x{clip['height']}, {clip['bit_depth']}-bit, {counted(clip['frames'], 'frame')} "
         f"at {clip['frame_rate']:.5g} fps, {format_seconds(clip['duration_seconds'])}",
         "tracks": ", ".join(f"{track['kind']} ({track['codec']})" for track in clip["tracks"]) or "no sound",
+        "attached": ", ".join(clip["attachments"]),
         "backbone": f"{clip['backbone']} (weights {clip['weights_hash'][:16]})",
         "coding": f"tau {clip['tau']:.4g}, {clip['reference']} reference, "
         f"{'exact float16' if clip['exact'] else 'quantised'} tokens, {counted(clip['restarts'], 'seek point')}",
