@@ -101,7 +101,8 @@ class VideoReader:
         start = source.start_seconds + _exact(start_seconds) if start_seconds else None
         if start is not None:
             source.seek(start, roughly=rough_start)
-        most_wait = 1 / time_base if isinstance(source, FileSource) and source.is_pipe else math.inf
+        # Images come in order, and are too large to hold several of.
+        most_wait = 0 if isinstance(source, FolderSource) else 1 / time_base if source.is_pipe else math.inf
         items = timeline.in_order(source.items(), max(1, round(1 / (source.frame_rate * time_base))), most_wait)
         first, items = timeline.first_frame(items, time_base, tracks, start)
         if first is None and start_seconds:
