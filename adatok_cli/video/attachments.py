@@ -9,6 +9,7 @@ from av.stream import AttachmentStream, Disposition, Stream
 
 from adatok_cli.media import Attachment
 from adatok_cli.video.describe import kept_tags
+from adatok_cli.video.streams import codec_of
 
 _MP4_COVERS = {"image/jpeg": "mjpeg", "image/png": "png", "image/bmp": "bmp"}
 _IMAGE_TYPES = {codec: mime_type for mime_type, codec in _MP4_COVERS.items()}
@@ -22,7 +23,7 @@ def attachments_of(container: InputContainer, covers: Mapping[Stream, av.Packet]
         if isinstance(stream, AttachmentStream):
             name, mime_type, data = "attachment", _ANY_TYPE, stream.data
         elif stream in covers:
-            mime_type = _IMAGE_TYPES.get(stream.codec_context and stream.codec_context.name, _ANY_TYPE)
+            mime_type = _IMAGE_TYPES.get(codec_of(stream), _ANY_TYPE)
             name, data = f"cover{mimetypes.guess_extension(mime_type)}", bytes(covers[stream])
         else:
             continue

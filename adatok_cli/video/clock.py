@@ -8,9 +8,10 @@ from itertools import takewhile
 
 import av
 
-from adatok_cli.media import Track
+from adatok_cli.media import SoundForm, Track
 
 VIDEO = -1  # the lane of the pictures. That of a track is its number
+MADE_FOR_JOINING = {"mpegts", "mpeg"}
 
 _SPLICE_SECONDS = 1  # a longer step backwards means that two recordings were joined
 _GAP_SECONDS = 10  # and so does a longer gap in all streams, in a format made for joining
@@ -30,6 +31,7 @@ class Read:
     stream_id: int
     recording: int  # counts those that were opened apart
     position: int  # rises through the source
+    form: SoundForm | None = None
     follows_jump: bool = False
 
 
@@ -61,10 +63,11 @@ class Clock:
     Only pictures and sound are steady enough to show a jump. Subtitles and data follow them.
     """
 
-    def __init__(self, tracks: Sequence[Track], frame_seconds: float, *, made_for_joining: bool) -> None:
+    def __init__(self, tracks: Sequence[Track], frame_seconds: float, format_name: str) -> None:
         self._steady = {VIDEO, *(number for number, track in enumerate(tracks) if track.kind == "audio")}
         self._lanes = {lane: _Lane() for lane in (VIDEO, *range(len(tracks)))}
-        self._frame_seconds, self._made_for_joining = frame_seconds, made_for_joining
+        self._frame_seconds, self._made_for_joining = frame_seconds, format_name in MADE_FOR_JOINING
+        self._has_exact_stamps = format_name == "mpegts"
         self._patience = _PACKETS_TO_REORDER + _PACKETS_TO_SETTLE * (len(self._steady) - 1)
         self._waiting: list[_Entry] = []
         self._jumps: list[_Entry] = []  # those among them that are not settled
@@ -130,14 +133,34 @@ class Clock:
     def _is_jump(self, entry: _Entry) -> bool:
         # The decoding times of other frames are often guessed, and then out of order.
         is_sure = entry.read.lane != VIDEO or entry.read.packet.is_keyframe
-        if self._made_for_joining:
-            return not -_SPLICE_SECONDS <= entry.step <= _GAP_SECONDS or (is_sure and entry.step <= 0)
-        return is_sure and entry.step < -_SPLICE_SECONDS
+        if entry.step > 0:
+            return self._made_for_joining and entry.step > _GAP_SECONDS
+        if entry.step < -_SPLICE_SECONDS:
+            return is_sure or self._made_for_joining
+        return entry.opens_recording or (is_sure and self._has_exact_stamps)  # after a very short recording
 
     def _settle(self) -> Iterator[Read]:
         """Decide what the earliest jump means, and pass on what precedes it."""
         jump = min(self._jumps, key=lambda entry: entry.read.position)
-        sequel = next((e for e in self._jumps if e.read.lane == jump.read.lane and e.number > jump.number), None)
+        number, lane = jump.read.lane, self._lanes[jump.read.lane]
+        sequel = next((e for e in self._jumps if e.read.lane == number and e.number > jump.number), None)
+        old, new, is_shared = self._divide(jump, sequel)
+        returns = lane.offset != self._offset and abs(jump.step + lane.offset - self._offset) <= _SPLICE_SECONDS
+        is_shared = jump.opens_recording or (is_shared and not returns)
+        if not is_shared:
+            old, new = [entry for entry in old if entry.read.lane == number], {number: new[number]}
+        settled = {*old, *(entries[0] for entries in new.values())}
+        self._jumps = [entry for entry in self._jumps if entry not in settled]
+        yield from self._release(sorted(old, key=lambda entry: entry.number))
+        if is_shared:
+            self._close_in_all(jump, new)
+        elif returns:
+            lane.offset = self._offset
+        elif min(jump.step, sequel.step if sequel else 0) < -_SPLICE_SECONDS:
+            lane.offset = lane.end - _start(new[number])  # the others carry on, so this one's stamps are wrong
+
+    def _divide(self, jump: _Entry, sequel: _Entry | None) -> tuple[list[_Entry], dict[int, list[_Entry]], bool]:
+        """The packets before a jump, those from it to the next by lane, and whether no steady stream runs through."""
         by_lane: dict[int, list[_Entry]] = defaultdict(list)
         for entry in self._waiting:
             by_lane[entry.read.lane].append(entry)
@@ -147,21 +170,15 @@ class Clock:
         is_shared = True
         for lane, entries in by_lane.items():
             count = self._count_before(jump, entries)
-            is_shared &= lane not in self._steady or count < len(entries) or entries[-1].number <= halfway
+            runs_on = count == len(entries) and entries[-1].number > halfway
             if sequel and lane != jump.read.lane:
                 entries = [entry for entry in entries if entry.read.position < sequel.read.position]
+                runs_on |= 0 < len(entries) <= count and entries[-1].read.position > jump.read.position
+            is_shared &= not (runs_on and lane in self._steady)
             old += entries[:count]
             if entries[count:]:
                 new[lane] = [entries[count], *takewhile(lambda e: e not in self._jumps, entries[count + 1 :])]
-        if not is_shared and not jump.opens_recording:
-            old, new = [e for e in old if e.read.lane == jump.read.lane], {jump.read.lane: new[jump.read.lane]}
-        settled = {jump, *old, *(entries[0] for entries in new.values())}
-        self._jumps = [entry for entry in self._jumps if entry not in settled]
-        yield from self._release(sorted(old, key=lambda entry: entry.number))
-        if is_shared or jump.opens_recording:
-            self._close_in_all(jump, new)
-        elif jump.step < -_SPLICE_SECONDS or (sequel and sequel.step < -_SPLICE_SECONDS):
-            self._close_in_one(self._lanes[jump.read.lane], _start(new[jump.read.lane]))
+        return old, new, is_shared
 
     def _count_before(self, jump: _Entry, entries: list[_Entry]) -> int:
         """How many of a lane's waiting packets are on the near side of the jump."""
@@ -196,11 +213,6 @@ class Clock:
             if number in self._steady and number not in heard:
                 lane.missed = jump.read.position, lane.offset
             lane.offset = self._offset
-
-    def _close_in_one(self, lane: _Lane, start: float) -> None:
-        """The other streams carry on, so it is this one's stamps that are wrong, or right again."""
-        is_back = abs(start + self._offset - lane.end) <= _SPLICE_SECONDS
-        lane.offset = self._offset if is_back else lane.end - start
 
     def _release(self, entries: list[_Entry]) -> Iterator[Read]:
         gone = set(entries)

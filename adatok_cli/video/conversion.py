@@ -23,7 +23,8 @@ class SoundConverter:
 
     def convert(self, sound: av.AudioFrame | None) -> Iterator[av.Packet]:
         """None ends the sound."""
-        encoder, kind = self._encoder, sound and (sound.format.name, sound.layout.name, sound.sample_rate)
+        encoder = self._encoder
+        kind = (sound.format.name, sound.layout.name, sound.sample_rate) if sound else None
         if kind != self._input:  # a resampler takes only what it was first given
             yield from self._encode(self._resampler.resample(None))
             self._input = kind
@@ -40,8 +41,8 @@ class SoundConverter:
 
 def add_sound_encoder(output: OutputContainer, encoder: av.Codec, track: Track) -> av.AudioStream:
     """With the highest rate and the most channels that the track has anywhere."""
-    wanted_rate = max(form.sample_rate for form in (track, *track.later_forms))
-    channels = max(channels_of(form.layout) for form in (track, *track.later_forms))
+    wanted_rate = max([track.sample_rate, *(form.sample_rate for form in track.later_forms)])
+    channels = max(map(channels_of, [track.layout, *(form.layout for form in track.later_forms)]))
     rates = sorted(encoder.audio_rates or [wanted_rate])
     rate = next((rate for rate in rates if rate >= wanted_rate), rates[-1])
     stream = cast(av.AudioStream, output.add_stream(encoder.name, rate, layout=f"{channels}c"))
@@ -63,6 +64,6 @@ def encoder_to_follow(track: Track, extradata: bytes | None) -> av.AudioCodecCon
         channels = config >> 3 & 15 if 0 < config >> 3 & 15 < 7 else channels
     encoder = cast(av.AudioCodecContext, av.CodecContext.create(track.codec, "w"))
     encoder.sample_rate, encoder.layout, encoder.time_base = rate, f"{channels}c", Fraction(1, rate)
-    encoder.format = (encoder.codec.audio_formats or ["fltp"])[0]
+    encoder.format = next(iter(encoder.codec.audio_formats or ()))
     encoder.bit_rate = min(_BITS_PER_SECOND_PER_CHANNEL * channels, 160_000 if rate < 32000 else 640_000)
     return encoder

@@ -7,21 +7,21 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, cast
 
+import av
 from av.stream import Stream
 
 from adatok_cli.errors import VideoError
 from adatok_cli.media import SoundForm, Track
-from adatok_cli.video.clock import VIDEO, Read
-from adatok_cli.video.forms import first_form
-from adatok_cli.video.joins import HEAD_BYTES, can_be_joined, pieces
+from adatok_cli.video.clock import MADE_FOR_JOINING, VIDEO, Read
+from adatok_cli.video.forms import FormWatcher, first_form
+from adatok_cli.video.joins import HEAD_BYTES, can_be_joined, pieces, program_stream_starts
 from adatok_cli.video.part import Part
 from adatok_cli.video.streams import codec_of, is_unsent_sound
 from adatok_cli.video.tracks import describe_track
 
-MADE_FOR_JOINING = {"mpegts", "mpeg"}
-
 _FILE_CHUNK_BYTES = 1 << 20
 _PIPE_CHUNK_BYTES = 1 << 15  # as FFmpeg reads, since a read may wait for all that it asks
+_PROBE_BYTES = 1 << 20  # of a stream, to describe it
 _POSITIONS_PER_PART = 1 << 50
 
 
@@ -39,7 +39,8 @@ class Demuxer:
         self._source = source
         self._origin = cast(BinaryIO, source).tell() if self.is_joined else 0
         self.tracks: list[Track] = []
-        self.forms: list[SoundForm | None] = []  # in which each track begins
+        self._forms: dict[int, SoundForm] = {}  # in which each sound track begins
+        self._watchers: dict[int, FormWatcher] = {}
         self.ends_early = False
         self.frames: int | None = None  # counted, in a joined file
         self._ids: dict[int, int] = {}  # of the stream that each track last had
@@ -54,6 +55,8 @@ class Demuxer:
             self.frames = sum(isinstance(read, Read) and read.lane == VIDEO for read in self.reads())
             self._begin()
         self._may_add_tracks = False
+        is_mpeg = self.first.format in MADE_FOR_JOINING
+        self._watchers = {lane: FormWatcher(form, has_guessed_stamps=is_mpeg) for lane, form in self._forms.items()}
         self._name_losses(self.first)
 
     def _begin(self) -> None:
@@ -64,7 +67,13 @@ class Demuxer:
                 stream.seek(self._origin)
             chunk_bytes = _PIPE_CHUNK_BYTES if self.is_pipe else _FILE_CHUNK_BYTES
             self._pieces = cast(Iterator[BinaryIO], pieces(stream.read, chunk_bytes, at_late_sound=self.is_joined))
-        self.first = Part(next(self._pieces), self._stack, audio=self._audio)
+        self.first = Part(source := next(self._pieces), self._stack, audio=self._audio)
+        if self.first.format == "mpeg" and isinstance(source, Path):  # which announces no stream before it begins
+            starts = _stream_starts(source, _version_of(source))
+            if starts.keys() - {stream.id for stream in self.first.container.streams if not is_unsent_sound(stream)}:
+                self.first = Part(
+                    source, self._stack, audio=self._audio, probe_bytes=max(starts.values()) + _PROBE_BYTES
+                )
         self._lanes = self._assign(self.first)
 
     def reads(self) -> Iterator[Read | str]:
@@ -95,7 +104,9 @@ class Demuxer:
                 part.ending.follow(packet)
             position = (packet.pos or 0) if part.format in MADE_FOR_JOINING else count
             positions[lane] = max(positions[lane], number * _POSITIONS_PER_PART + position)
-            yield Read(packet, lane, stream.codec_context, stream.id, number, positions[lane])
+            watcher, decoder = self._watchers.get(lane), stream.codec_context
+            form = watcher.follow(packet, cast(av.AudioCodecContext, decoder)) if watcher else None
+            yield Read(packet, lane, decoder, stream.id, number, positions[lane], form)
         self.ends_early = part.ends_early  # only the last part's counts: recorders stop wherever they are
 
     def _assign(self, part: Part) -> dict[int, int]:
@@ -117,7 +128,8 @@ class Demuxer:
             firsts = part.first_packets([stream for stream in new if stream.type == "audio"])
             for stream in new:
                 lanes[stream.index], self._ids[len(self.tracks)] = len(self.tracks), stream.id
-                self.forms.append(form := first_form(stream, firsts.get(stream)))
+                if form := first_form(stream, firsts.get(stream)):
+                    self._forms[len(self.tracks)] = form
                 self.tracks.append(describe_track(stream, bytes(firsts.get(stream, b"")), form))
         return lanes
 
@@ -148,8 +160,7 @@ class Demuxer:
 def _is_joined(source: Path | BinaryIO) -> bool:
     if isinstance(source, Path):
         try:
-            status = source.stat()
-            return source.is_file() and _file_is_joined(source, status.st_ino, status.st_size, status.st_mtime_ns)
+            return source.is_file() and _file_is_joined(source, _version_of(source))
         except OSError:  # opening it says why
             return False
     origin = source.tell()
@@ -162,7 +173,19 @@ def _is_joined(source: Path | BinaryIO) -> bool:
         source.seek(origin)
 
 
-@lru_cache(maxsize=16)  # a search for tau opens its source many times
-def _file_is_joined(path: Path, *_version: int) -> bool:
+def _version_of(path: Path) -> tuple[int, ...]:
+    """What is learnt by reading a file through is remembered, as a search for tau opens its source many times."""
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+@lru_cache(maxsize=16)
+def _stream_starts(path: Path, _version: tuple[int, ...]) -> dict[int, int]:
+    with path.open("rb") as file:
+        return program_stream_starts(file)
+
+
+@lru_cache(maxsize=16)
+def _file_is_joined(path: Path, _version: tuple[int, ...]) -> bool:
     with path.open("rb") as file:
         return _is_joined(file)

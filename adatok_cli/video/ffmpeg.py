@@ -59,7 +59,9 @@ class Pipe:
             raise self._failures.pop()
 
 
-def open_input(source: Path | BinaryIO, stack: ExitStack) -> tuple[InputContainer, Pipe | None]:
+def open_input(
+    source: Path | BinaryIO, stack: ExitStack, probing: dict[str, str] | None = None
+) -> tuple[InputContainer, Pipe | None]:
     """Open a video whose format is judged by its content. `stack` closes it."""
     if isinstance(source, Path) and source.is_fifo():  # such as /dev/stdin
         source = stack.enter_context(source.open("rb"))
@@ -72,7 +74,7 @@ def open_input(source: Path | BinaryIO, stack: ExitStack) -> tuple[InputContaine
         container = av.open(
             file,
             "r",
-            container_options=options,
+            container_options=options | (probing or {}),
             options={"max_pixels": str(MAX_FRAME_PIXELS)},
             metadata_errors="replace",
         )

@@ -1,6 +1,7 @@
 """Finds where a sound track changes its codec, rate or layout. Only a decoder can tell for every codec."""
 
 from contextlib import suppress
+from fractions import Fraction
 
 import av
 from av.stream import Stream
@@ -22,10 +23,12 @@ def first_form(stream: Stream, packet: av.Packet | None) -> SoundForm | None:
 
 
 class FormWatcher:
-    def __init__(self, first: SoundForm) -> None:
+    def __init__(self, first: SoundForm, *, has_guessed_stamps: bool) -> None:
+        self._has_guessed_stamps = has_guessed_stamps
         self._first = self._form = first
         self._decoder: av.AudioCodecContext | None = None
         self._extradata: bytes | None = None
+        self._end: int | None = None  # of the last packet, if its length had to be corrected
 
     def follow(self, packet: av.Packet, decoder: av.AudioCodecContext) -> SoundForm | None:
         """The packet's form, if it is not the track's first."""
@@ -36,10 +39,21 @@ class FormWatcher:
                 self._form = _form_of(decoder, self._extradata)
         self._extradata = _new_extradata(packet) or self._extradata
         with suppress(av.FFmpegError):  # a damaged packet says nothing new
-            decoder.decode(packet)
+            sounds = decoder.decode(packet)
+            if self._has_guessed_stamps:
+                self._correct_times(packet, sum(Fraction(sound.samples, sound.sample_rate) for sound in sounds))
             if decoder.sample_rate and decoder.channels:
                 self._form = _form_of(decoder, self._extradata)
         return None if _essence(self._form) == _essence(self._first) else self._form
+
+    def _correct_times(self, packet: av.Packet, seconds: Fraction | int) -> None:
+        """Only the first of a group of packets is stamped. The demuxer times the others by the rate it first met."""
+        if self._end is not None and packet.pos is None:
+            packet.pts = packet.dts = self._end
+        self._end = None
+        ticks = round(seconds / packet.time_base) if packet.time_base else 0
+        if ticks and packet.pts is not None and abs(ticks - (packet.duration or 0)) > 1:
+            packet.duration, self._end = ticks, packet.pts + ticks
 
 
 def decoder_for(form: SoundForm) -> av.CodecContext:

@@ -1,4 +1,4 @@
-"""Cuts the bytes of an MPEG transport or program stream wherever other streams begin, as where recordings were joined.
+"""Cuts the bytes of an MPEG-TS, MPEG-PS or FLV file wherever other streams begin, as where recordings were joined.
 
 PyAV knows only the streams that it met on opening, so each piece has to be opened as a file of its own.
 """
@@ -8,7 +8,8 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from io import SEEK_CUR
+from typing import BinaryIO, NamedTuple
 
 HEAD_BYTES = 2048  # enough to tell the format
 
@@ -28,6 +29,11 @@ _HANDOVER_BYTES = 4 << 20
 _PACK = b"\0\0\1\xba"
 _PACK_AND_SYSTEM_HEADER = re.compile(rb"\0\0\x01\xba(.{8}|.{10}\xff{0,7})\0\0\x01\xbb\0(.)", re.DOTALL)
 _LONGEST_PACK_HEAD = 300
+_PES_START = re.compile(rb"\0\0\x01[\xbb-\xff]")
+_PRIVATE_ID = 0xBD  # its first byte names one of several streams: AC-3, DTS, PCM or subtitles
+
+_FLV_HEADER = re.compile(rb"FLV\x01.\0\0\0\x09\0\0\0\0", re.DOTALL)
+_FLV_HEADER_BYTES = 13
 
 
 class Piece:
@@ -70,6 +76,8 @@ def pieces(read: Callable[[int], bytes], chunk_bytes: int, *, at_late_sound: boo
         return
     if head.startswith(_PACK):
         marked = _cut_program_stream(chunks())
+    elif _FLV_HEADER.match(head):
+        marked = _cut_flv(chunks())
     else:
         marked = _handed_over(_Layout(at_late_sound).cut(_aligned(chunks())))
     while True:
@@ -81,7 +89,35 @@ def pieces(read: Callable[[int], bytes], chunk_bytes: int, *, at_late_sound: boo
 
 
 def can_be_joined(head: bytes) -> bool:
-    return head.startswith(_PACK) or bool(_IN_STEP.search(head, 0, 4 * _LONGEST_STRIDE))
+    return head.startswith(_PACK) or bool(_FLV_HEADER.match(head) or _IN_STEP.search(head, 0, 4 * _LONGEST_STRIDE))
+
+
+def program_stream_starts(file: BinaryIO) -> dict[int, int]:
+    """The byte at which each sound or subtitle stream begins, by FFmpeg's id for it."""
+    starts: dict[int, int] = {}
+    while len(head := file.read(_LONGEST_PACK_HEAD)) == _LONGEST_PACK_HEAD:
+        if not (match := _PES_START.search(head, 0, 32)):
+            file.seek(29 - len(head), SEEK_CUR)
+            continue
+        packet, position = head[match.start() :], file.tell() - len(head) + match.start()
+        if packet[3] == _PRIVATE_ID and packet[6] >> 6 == 2:
+            starts.setdefault(packet[9 + packet[8]], position)
+        elif packet[3] in _SOUND_IDS - {_PRIVATE_ID}:
+            starts.setdefault(0x100 + packet[3], position)
+        file.seek(position + 6 + int.from_bytes(packet[4:6]))
+    return starts
+
+
+def _cut_flv(chunks: Iterable[bytes]) -> Iterator[bytes | None]:
+    held = b""
+    for chunk in chunks:
+        held += chunk
+        while match := _FLV_HEADER.search(held, 1):
+            yield from (held[: match.start()], None)
+            held = held[match.start() :]
+        yield held[:-_FLV_HEADER_BYTES]
+        held = held[-_FLV_HEADER_BYTES:]
+    yield held
 
 
 def _cut_program_stream(chunks: Iterable[bytes]) -> Iterator[bytes | None]:
@@ -149,6 +185,7 @@ class _Layout:
         self._strays: set[int] = set()  # sent, though no table lists them
         self._first_pts: int | None = None
         self._bytes = 0
+        self._has_had_video = False  # the first piece must, as it describes the whole
 
     def cut(self, blocks: Iterable[_Block]) -> Iterator[_Block | _Cut]:
         for data, stride in blocks:
@@ -156,7 +193,8 @@ class _Layout:
             for match in _STARTS_A_UNIT.finditer(data[1::stride]) if stride else ():
                 at = match.start() * stride
                 with suppress(IndexError):  # a packet that is damaged, or too short to say
-                    if cut := self._follow(data[at : at + stride]):
+                    had_video = self._has_had_video
+                    if (cut := self._follow(data[at : at + stride])) and had_video:
                         yield from (_Block(data[passed:at], stride), cut)
                         passed, self._first_pts, self._bytes = at, None, 0
             self._bytes += len(data) - passed
@@ -170,6 +208,7 @@ class _Layout:
         cut, is_sound = None, payload[3] in _SOUND_IDS
         if not is_sound and payload[3] not in _VIDEO_IDS:
             return None
+        self._has_had_video |= not is_sound
         if pid in self._sent and self._first_pts is not None:
             return None
         pts = (payload[9] >> 1 & 7) << 30 | payload[10] << 22 | payload[11] >> 1 << 15 if payload[7] & 0x80 else None

@@ -24,16 +24,28 @@ class Part:
     """`packets` yields those of the chosen streams, and in its place the cause of any damage."""
 
     def __init__(
-        self, source: Path | BinaryIO, stack: ExitStack, *, audio: bool, earlier_video_id: int | None = None
+        self,
+        source: Path | BinaryIO,
+        stack: ExitStack,
+        *,
+        audio: bool,
+        earlier_video_id: int | None = None,
+        probe_bytes: int = 0,
     ) -> None:
-        """A later part may be without video, and keeps to the earlier one's where it has that too."""
+        """A later part may be without video, and keeps to the earlier one's where it has that too.
+
+        `probe_bytes` is how far into a file to look for streams, where FFmpeg's few seconds are not enough.
+        """
+        probing = {"probesize": str(probe_bytes), "analyzeduration": str(1 << 50), "fflags": "+nobuffer"}
         with logged_errors() as logs:
-            self.container, self.pipe = open_input(source, stack)
+            self.container, self.pipe = open_input(source, stack, probing if probe_bytes else None)
         self.logged_on_opening = _logged_damage(logs)  # opening reads ahead
         self.format = self.container.format.name.split(",")[0]
         # Guessed stamps come out in coding order, and would hide the decoder's better ones.
         self.container.flags &= ~cast(int, av.container.Flags.gen_pts.value)
-        if self.logged_on_opening and not self.pipe:
+        if probe_bytes:  # what was probed is not held in memory
+            self.container.seek(0, unsupported_byte_offset=True)
+        elif self.logged_on_opening and not self.pipe:
             with suppress(av.FFmpegError):  # to meet the damage again, in its place
                 self.container.seek(self.container.start_time or 0)
         self.packets = self._demux()

@@ -13,8 +13,7 @@ from adatok_cli.media import Packet
 from adatok_cli.video.attachments import attachments_of
 from adatok_cli.video.clock import VIDEO, Clock, Read
 from adatok_cli.video.damage import Damage, LeadIn
-from adatok_cli.video.demux import MADE_FOR_JOINING, Demuxer
-from adatok_cli.video.forms import FormWatcher
+from adatok_cli.video.demux import Demuxer
 from adatok_cli.video.streams import prepare_decoder
 from adatok_cli.video.timeline import Item, Timed
 from adatok_cli.video.tracks import side_data_of
@@ -55,7 +54,6 @@ class FileSource:
         if demuxer.frames:
             self.duration_seconds, self.expected_frames = float(demuxer.frames / self.frame_rate), demuxer.frames
         self.damage = Damage(salvage, self.start_seconds)
-        self._watchers = [form and FormWatcher(form) for form in demuxer.forms]
         self._ends = dict.fromkeys(range(len(self.tracks)), 0) | {VIDEO: 0}  # ticks, for what has no stamp
         self._lead_in = LeadIn()
         self._suspicion: str | None = None
@@ -86,7 +84,7 @@ class FileSource:
         self._lead_in = LeadIn(is_a_loss=False)
 
     def items(self) -> Iterator[Item]:
-        clock = Clock(self.tracks, float(1 / self.frame_rate), made_for_joining=self._format in MADE_FOR_JOINING)
+        clock = Clock(self.tracks, float(1 / self.frame_rate), self._format)
         for read in clock.retime(self._demuxer.reads()):
             if isinstance(read, str):
                 self.damage.report(read)
@@ -117,7 +115,8 @@ class FileSource:
 
     def _follow_join(self, read: Read) -> Iterator[Timed]:
         """Another recording gets a decoder of its own, so that none of its frames is built on the earlier one's."""
-        name = cast(av.CodecContext, read.decoder).name
+        offered = cast(av.VideoCodecContext, read.decoder)
+        name = offered.name
         is_broken = read.recording != self._recording or self._packets_since_break < _BREAK_PACKETS
         is_another = (is_broken and read.follows_jump) or (read.stream_id, name) != (
             self._stream_id,
@@ -130,7 +129,7 @@ class FileSource:
         yield from self._decode(None)
         if self._suspicion:
             self._note(_CUT_FRAME_NOTICE)
-        self._decoder = cast(av.VideoCodecContext, av.CodecContext.create(name, "r"))
+        self._decoder = cast(av.VideoCodecContext, av.CodecContext.create(name, "r")) if offered.is_open else offered
         prepare_decoder(self._decoder, self._threads)
         self._suspicion, self._lead_in = None, LeadIn()
 
@@ -165,14 +164,14 @@ class FileSource:
             self.damage.report(cause)
 
     def _carry(self, read: Read) -> Packet:
-        packet, track, watcher = read.packet, self.tracks[read.lane], self._watchers[read.lane]
+        packet, track = read.packet, self.tracks[read.lane]
         duration = max(packet.duration or 0, 0)
         pts = packet.dts if packet.pts is None else packet.pts
         if pts is None:  # sound follows on; anything else belongs to the frames around it
-            pts = self._ends[read.lane] if watcher else round(self._ends[VIDEO] * self.time_base / track.time_base)
+            now = round(self._ends[VIDEO] * self.time_base / track.time_base)
+            pts = self._ends[read.lane] if track.kind == "audio" else now
         self._ends[read.lane] = pts + duration
-        form = watcher.follow(packet, cast(av.AudioCodecContext, read.decoder)) if watcher else None
-        return Packet(read.lane, pts, pts, duration, bytes(packet), side_data_of(packet), form)
+        return Packet(read.lane, pts, pts, duration, bytes(packet), side_data_of(packet), read.form)
 
     def _note(self, notice: str) -> None:
         if notice not in self._notices:

@@ -71,7 +71,8 @@ def is_cover(stream: Stream) -> bool:
 
 def is_unsent_sound(stream: Stream) -> bool:
     """A broadcast may announce a track that it sends later, or never."""
-    return isinstance(stream, av.AudioStream) and not (stream.codec_context.sample_rate and stream.channels)
+    decoder = stream.codec_context
+    return isinstance(decoder, av.AudioCodecContext) and not (decoder.sample_rate and decoder.channels)
 
 
 def prepare_decoder(decoder: av.VideoCodecContext, threads: int) -> None:

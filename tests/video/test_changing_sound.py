@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import replace
+from itertools import pairwise
 
 import av
 import pytest
@@ -49,6 +50,16 @@ def test_every_format_gets_the_most_channels_and_the_highest_rate(tmp_path, suff
 )
 def test_every_codec_keeps_its_pitch(tmp_path, codec, muxer):
     assert_all_plays(codec_round_trip(changing(tmp_path, codec, STEREO, SLOW, muxer=muxer))[0])
+
+
+@pytest.mark.parametrize("rates", [(8000, 48000), (48000, 16000)])
+def test_aac_keeps_its_times_though_the_demuxer_goes_by_its_first_rate(tmp_path, rates):
+    target, _ = codec_round_trip(changing(tmp_path, "aac", *({"rate": rate} for rate in rates)), ".mkv")
+    frames = pictures(target)
+    assert bursts(target) == pytest.approx([frames[10].time, frames[30].time], abs=0.005)
+    with av.open(str(target)) as container:
+        starts = [sound.time for sound in container.decode(audio=0)]
+    assert sum(later - earlier < 0.02 for earlier, later in pairwise(starts)) <= 1
 
 
 def test_matroska_gets_a_copy_where_each_packet_names_its_channels(tmp_path):

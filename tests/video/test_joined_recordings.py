@@ -67,6 +67,35 @@ def test_other_formats_can_be_joined_too(tmp_path, suffix, parts):
     assert_whole_and_in_sync(codec_round_trip(joined(*files), ".mkv")[0], parts)
 
 
+def test_flv_recordings_can_be_joined(tmp_path):
+    parts = [{"seconds": 0.5, "sound": "aac"}, {"sound": "libmp3lame"}, {"sound": "aac"}]
+    files = [recording(tmp_path / f"{n}.flv", **part) for n, part in enumerate(parts)]
+    assert_whole_and_in_sync(codec_round_trip(joined(*files))[0], parts)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mpg", "mp2"), ("a.vob", "ac3")])
+def test_sound_may_begin_late_in_a_program_stream(tmp_path, name, codec):
+    sound = tone(codec, start=15)
+    source = make_clip(tmp_path / name, 170, codec="mpeg2video", size=(192, 128), draw=noisy, extras=[sound])
+    target, notices = codec_round_trip(source, encoding={"size": SIZE})
+    assert (len(shown := pictures(target)), notices) == (170, "")
+    assert bursts(target) == pytest.approx([shown[160].time], abs=0.015)
+
+
+def test_a_frame_under_way_where_a_new_track_begins_is_whole(tmp_path):
+    source = make_clip(tmp_path / "a.ts", 60, draw=noisy, options={"crf": "1"}, extras=[tone("mp2", start=4)])
+    before = [picture.to_ndarray()[:64] for picture in pictures(source)]
+    data = source.read_bytes()
+    packets = [data[at : at + 188] for at in range(0, len(data), 188)]
+    first_sound = next(n for n, packet in enumerate(packets) if packet[1:3] == b"\x41\x01")
+    mid_frame = max(n for n, packet in enumerate(packets[:first_sound]) if packet[1:3] == b"\x01\x00")
+    packets.insert(mid_frame, packets.pop(first_sound))
+    source.write_bytes(b"".join(packets))
+    reader, frames = read(source)
+    assert np.array_equal([frame.planes[0] for frame in frames], before)
+    assert (len(reader.info.tracks), reader.notices) == (1, [])
+
+
 def test_a_pipe_of_joined_recordings_is_read_whole(tmp_path):
     data = joined(recording(tmp_path / "a.ts"), recording(tmp_path / "b.ts", pid=0x200)).read_bytes()
     with VideoReader(Unseekable(data), pixel_format="yuv420") as reader:
