@@ -145,7 +145,7 @@ class Clock:
         number, lane = jump.read.lane, self._lanes[jump.read.lane]
         sequel = next((e for e in self._jumps if e.read.lane == number and e.number > jump.number), None)
         old, new, is_shared = self._divide(jump, sequel)
-        returns = lane.offset != self._offset and abs(jump.step + lane.offset - self._offset) <= _SPLICE_SECONDS
+        returns = lane.offset != self._offset and abs(jump.step + self._offset - lane.offset) <= _SPLICE_SECONDS
         is_shared = jump.opens_recording or (is_shared and not returns)
         if not is_shared:
             old, new = [entry for entry in old if entry.read.lane == number], {number: new[number]}
@@ -156,7 +156,7 @@ class Clock:
             self._close_in_all(jump, new)
         elif returns:
             lane.offset = self._offset
-        elif min(jump.step, sequel.step if sequel else 0) < -_SPLICE_SECONDS:
+        elif jump.step < -_SPLICE_SECONDS or (jump.step > 0 and sequel and sequel.step < -_SPLICE_SECONDS):
             lane.offset = lane.end - _start(new[number])  # the others carry on, so this one's stamps are wrong
 
     def _divide(self, jump: _Entry, sequel: _Entry | None) -> tuple[list[_Entry], dict[int, list[_Entry]], bool]:
