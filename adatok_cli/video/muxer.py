@@ -59,7 +59,8 @@ class MuxSink:
             for number, track in enumerate(info.tracks, 1)
         ]
         self._describe(format_name)
-        holds_covers = format_name == "mp4" and not self._has_other_tags
+        # In fragments, FFmpeg would also list each cover as a video track.
+        holds_covers = format_name == "mp4" and not self._has_other_tags and not self._pipe
         covers = attach(self._output, info.attachments, notices, holds_covers=holds_covers)
         self._output.start_encoding()
         self._output.mux(covers)

@@ -100,6 +100,8 @@ def test_cover_art_passes_between_mp4_and_matroska(tmp_path):
     back, more_notices = codec_round_trip(there, ".mp4")
     assert attached(there) == attached(back) == [("cover.jpg", "image/jpeg", payloads(source, video=1)[0])]
     assert notices == more_notices == ""
+    piped = decode_file(tmp_path / "a.mp4.adatok", Unseekable(), DecodeSettings(fast=True), suffix=".mp4")
+    assert "(cover.jpg); decode to .mkv" in piped.notices[0]
 
 
 @pytest.mark.parametrize(
