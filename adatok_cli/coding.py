@@ -51,6 +51,13 @@ class BackboneSpec:
 
 
 @dataclass(frozen=True)
+class Tools:
+    """The coding tools that a file of blocks uses. With all of them off, it is coded as in format version 1."""
+
+    guards: bool = False  # a token may ask for a finer step and no filter, to keep a small detail
+
+
+@dataclass(frozen=True)
 class Coding:
     """How tokens are chosen and stored."""
 
@@ -59,6 +66,7 @@ class Coding:
     # float16: the paper's, unquantised. latents: quantised channel by channel. blocks: quantised blocks of pixels,
     # for a backbone with an exact way between latents and pixels.
     storage: Literal["float16", "latents", "blocks"]
+    tools: Tools = Tools()
 
     def __post_init__(self) -> None:
         check_tau(self.tau)
@@ -92,3 +100,4 @@ class HeldStep:
     taus: np.ndarray  # [rows, columns] float32: tau as the look-ahead scaled it for each token
     latents: np.ndarray | None = None  # [rows, columns, channels] float32
     picture: "Picture | None" = None
+    guarded: np.ndarray | None = None  # [rows, columns] bool: tokens with a small detail, which no network may touch

@@ -171,6 +171,8 @@ def is_current(source: Path, target: Path, settings: EncodeSettings) -> bool:
         settings = replace(settings, tau=found.coding.tau)
     wanted = make_header(found.info, settings, load_backbone(settings.backbone, settings.device))
     size, digest = fingerprint(source)
+    # Tools and priors come with a release and are no setting, so an upgrade does not make a batch start again.
+    wanted = replace(wanted, coding=replace(wanted.coding, tools=found.coding.tools), priors_hash=found.priors_hash)
     return bool(digest) and found == replace(wanted, source_bytes=size, source_hash=digest)
 
 
@@ -230,6 +232,7 @@ def encode_stream(
                 header.coding,
                 threads=threads,
                 restart_at_cuts=restart_seconds != inf,
+                is_overdue=joiner.is_overdue,
             )
             for span in spans:
                 joiner.write_span(span)

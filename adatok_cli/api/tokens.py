@@ -29,6 +29,7 @@ class Context:
     # [M, C]: the references of dropped tokens that are no copy of a kept token in the clip, in the order of the mask.
     references: np.ndarray
     taus: np.ndarray | None  # [T, H, W] where the look-ahead scaled tau token by token
+    guarded: np.ndarray | None  # [T, H, W] bool, where the storage has guards
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,7 @@ def read_tokens(source: Source, start: int = 0, frames: int | None = None) -> To
 
     It runs in the calling thread, loads no weights, and reads only from the last restart before `start`.
     """
-    masks, kept, references, taus, first_frames, restarts = [], [], [], [], [], [0]
+    masks, kept, references, taus, guarded, first_frames, restarts = [], [], [], [], [], [], [0]
     with naming(source), open_file(source) as reader:
         assert reader.index
         header, backbone = reader.header, without_weights(reader.header.backbone, reader.header.coding)
@@ -84,12 +85,13 @@ def read_tokens(source: Source, start: int = 0, frames: int | None = None) -> To
                 references.append(_select(latents, ~step.mask))
             if step.picture is not None:
                 taus.append(step.taus)
+            if step.guarded is not None:
+                guarded.append(step.guarded)
         if not masks:
             raise past_the_end(reader, start)
     frame_bounds = np.array([*first_frames, placed.first_frame + placed.frames])
-    context = Context(
-        header, frame_bounds, tuple(restarts), np.concatenate(references), np.stack(taus) if taus else None
-    )
+    by_token = (np.stack(each) if each else None for each in (taus, guarded))
+    context = Context(header, frame_bounds, tuple(restarts), np.concatenate(references), *by_token)
     mask = torch.from_numpy(np.stack(masks))
     return Tokens(torch.from_numpy(np.concatenate(kept)), mask.nonzero().contiguous(), mask, context)
 
@@ -113,7 +115,8 @@ def held_runs(clip: Tokens) -> Iterator[Iterator[HeldStep]]:
             if unexplained[index]:
                 latents[~mask] = references[index]
             taus = np.full(mask.shape, clip.tau, np.float32) if context.taus is None else context.taus[index]
-            yield HeldStep(mask, taus, latents=latents)
+            guarded = None if context.guarded is None else context.guarded[index]
+            yield HeldStep(mask, taus, latents=latents, guarded=guarded)
 
     return (run(first, end) for first, end in pairwise((*context.restarts, len(masks))))
 

@@ -9,6 +9,7 @@ from adatok_cli.device import resolve_device
 from adatok_cli.lit.candidates import guess_run
 from adatok_cli.lit.canvas import canvas_for
 from adatok_cli.lit.files import load_lit, load_restorer
+from adatok_cli.lit.guard import Guard
 from adatok_cli.lit.inpaint import Inpainter
 from adatok_cli.lit.restore import restore_run
 from adatok_cli.lit.restorer import Restorable
@@ -35,8 +36,10 @@ def inpaint_run(
         yield from steps
         return
     inpainter = Inpainter(load_lit(lit, backbone, coding.reference, resolve_device(device)), backbone, coding)
-    with prefetch(guess_run(steps, canvas_for(backbone), backbone.spec, coding), int(threads > 1)) as guesses:
-        yield from inpainter.run(guesses)
+    guard = Guard()
+    guessed = guess_run(guard.before(steps), canvas_for(backbone), backbone.spec, coding)
+    with prefetch(guessed, int(threads > 1)) as guesses:
+        yield from guard.after(inpainter.run(guesses))
 
 
 @with_plain_settings
@@ -56,5 +59,6 @@ def refill_run(
         if isinstance(backbone, Restorable) and coding.storage == "blocks" and coding.tau >= LEAST_TAU:
             restorer = load_restorer(backbone.restorer, resolve_device(device))
             refilled = stack.enter_context(prefetch(refilled, int(threads > 1)))
-            refilled = restore_run(refilled, restorer, backbone.spec, coding, threads)
+            guard = Guard()
+            refilled = guard.after(restore_run(guard.before(refilled), restorer, backbone.spec, coding, threads))
         yield from refilled

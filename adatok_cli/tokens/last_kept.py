@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from adatok_cli.coding import MAX_SPAN_VALUES
-from adatok_cli.tokens.protocol import Coded, Plan, Slot
+from adatok_cli.tokens.protocol import Coded, Overdue, Plan, Slot, never
 
 SPAN_STEPS = 16
 
@@ -14,9 +14,9 @@ class LastKept:
     def __init__(self, values_per_step: int) -> None:
         self._span_steps = min(max(MAX_SPAN_VALUES // values_per_step, 1), SPAN_STEPS)
 
-    def plan(self, contents: Iterable[Any]) -> Iterator[list[Plan]]:
+    def plan(self, contents: Iterable[Any], is_overdue: Overdue = never) -> Iterator[list[Plan]]:
         remaining, first, previous = iter(contents), 0, None
-        while span := list(islice(remaining, self._span_steps)):
+        while span := list(_until(is_overdue, islice(remaining, self._span_steps))):
             steps = zip(self.order(first, len(span), ()), span, [previous, *span[:-1]], strict=True)
             yield [Plan(slot, content, repeats=content is before) for slot, content, before in steps]
             first, previous = first + len(span), span[-1]
@@ -39,3 +39,10 @@ class LastKept:
 
     def unpack(self, data: bytes, slots: Sequence[Slot]) -> list[None]:
         return [None] * len(slots)
+
+
+def _until(is_overdue: Overdue, contents: Iterable[Any]) -> Iterator[Any]:
+    for content in contents:
+        yield content
+        if is_overdue():
+            return

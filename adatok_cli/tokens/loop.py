@@ -10,7 +10,7 @@ import numpy as np
 from adatok_cli.coding import MAX_SPAN_STEPS, CodedSpan, HeldStep
 from adatok_cli.errors import DamagedFileError
 from adatok_cli.tokens.masks import CodedMasks, PackedMasks
-from adatok_cli.tokens.protocol import Coded, Plan, Reference, Slot, Storage, anchors_after
+from adatok_cli.tokens.protocol import Coded, Overdue, Plan, Reference, Slot, Storage, anchors_after, never
 from adatok_cli.tokens.workers import Workers
 
 
@@ -81,13 +81,13 @@ class Loop:
             first, anchors = first + len(slots), anchors_after(slots, anchors)
 
 
-def one_ahead(items: Iterable[Any]) -> Iterator[Any]:
+def one_ahead(items: Iterable[Any], is_overdue: Overdue = never) -> Iterator[Any]:
     """Yield each item once the next has been made, so that threads have work meanwhile. An error waits its turn."""
     waiting: list[Any] = []
     try:
         for item in items:
             waiting.append(item)
-            if len(waiting) > 1:
+            while len(waiting) > 1 or (waiting and is_overdue()):
                 yield waiting.pop(0)
     except DamagedFileError:
         yield from waiting

@@ -17,8 +17,10 @@ def tables() -> dict[str, np.ndarray]:
     return load_file(shipped_path("priors"))
 
 
-def prior_model(name: str) -> Model:
-    return Model(tables()[f"{name}.weights"])
+def prior_model(name: str, contexts: int = 0) -> Model:
+    """Contexts that the priors do not reach start at even odds."""
+    weights = tables()[f"{name}.weights"]
+    return Model(np.pad(weights, (0, max(contexts - len(weights), 0))))
 
 
 def typical_bits(name: str) -> np.ndarray:

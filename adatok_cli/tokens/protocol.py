@@ -3,7 +3,7 @@
 A step's content is either latents [rows, columns, channels] or a Picture. The loop does not care which.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -22,6 +22,13 @@ class Slot:
 
 
 LEVELS = 6
+# Asked after each frame that is taken. While it is true, all that was taken is coded before another frame is: a live
+# recording must not wait in memory.
+Overdue = Callable[[], bool]
+
+
+def never() -> bool:
+    return False
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class Plan:
     scales: np.ndarray | None = None  # [rows, columns] float32 factors on tau and the quantiser's step; None for 1
     repeats: bool = False  # the source is the very one that its first reference was coded from
     hints: Any = None  # the reference's own
+    original: Any = None  # the content before it was denoised, if it was
 
 
 @dataclass(frozen=True)
@@ -46,7 +54,7 @@ class Coded:
 class Reference(Protocol):
     """Predicts each step from steps coded before it. `pack` and `unpack` see a run's spans in order."""
 
-    def plan(self, contents: Iterable[Any]) -> Iterator[list[Plan]]:
+    def plan(self, contents: Iterable[Any], is_overdue: Overdue = never) -> Iterator[list[Plan]]:
         """Cut a run into spans, each in coding order. A span whose first slot has index 0 is a restart."""
 
     def order(self, first: int, count: int, anchors: Sequence[int]) -> list[Slot]:

@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from adatok_cli.backbones.protocol import Backbone, Invertible
-from adatok_cli.coding import BackboneSpec, CodedSpan, Coding, HeldStep
+from adatok_cli.coding import BackboneSpec, CodedSpan, Coding, HeldStep, Tools
 from adatok_cli.errors import UsageError
 from adatok_cli.media import FrameShape, Planes
 from adatok_cli.picture import Picture, layout_for
@@ -16,7 +16,7 @@ from adatok_cli.tokens.last_kept import LastKept
 from adatok_cli.tokens.latents import Float16Storage, QuantisedStorage
 from adatok_cli.tokens.loop import Loop, one_ahead
 from adatok_cli.tokens.masks import CodedMasks, PackedMasks
-from adatok_cli.tokens.protocol import Coded, Plan, Reference
+from adatok_cli.tokens.protocol import Coded, Overdue, Plan, Reference, never
 from adatok_cli.tokens.workers import Workers
 
 
@@ -27,7 +27,7 @@ def choose_coding(backbone: Backbone, tau: float | None, reference: str | None, 
     tau = backbone.spec.default_tau if tau is None else float(tau)
     if exact or not isinstance(backbone, Invertible):
         return Coding(tau, "motion" if reference == "motion" else "last-kept", "float16" if exact else "latents")
-    return Coding(tau, "last-kept" if reference == "last-kept" else "motion", "blocks")
+    return Coding(tau, "last-kept" if reference == "last-kept" else "motion", "blocks", Tools(guards=True))
 
 
 def priors_hash(coding: Coding) -> str:
@@ -43,23 +43,27 @@ def encode_run(
     *,
     threads: int,
     restart_at_cuts: bool,
+    is_overdue: Overdue = never,
 ) -> Iterator[CodedSpan]:
     """Code frames that follow a restart. With the motion reference, a scene cut may restart it again."""
     if coding.storage != "blocks":
-        yield from encode_latents(backbone.encode(frames, shape), backbone.spec, coding)
+        yield from encode_latents(backbone.encode(frames, shape), backbone.spec, coding, is_overdue)
         return
     assert isinstance(backbone, Invertible)
     with _workers(coding, threads) as workers:
         parts = Parts(backbone.spec, coding, backbone.spec.grid(shape), workers, backbone.channel_scales)
-        yield from parts.encode(parts.reference(restart_at_cuts).plan(_pictures(frames, shape.bit_depth)))
+        spans = parts.reference(restart_at_cuts).plan(_pictures(frames, shape.bit_depth), is_overdue)
+        yield from parts.encode(spans, is_overdue)
 
 
-def encode_latents(steps: Iterable[np.ndarray], spec: BackboneSpec, coding: Coding) -> Iterator[CodedSpan]:
+def encode_latents(
+    steps: Iterable[np.ndarray], spec: BackboneSpec, coding: Coding, is_overdue: Overdue = never
+) -> Iterator[CodedSpan]:
     """Code one run of latents [rows, columns, channels] that are already computed."""
     remaining = iter(steps)
     if (first := next(remaining, None)) is not None:
         parts = Parts(spec, coding, first.shape[:2], Workers(1))
-        yield from parts.encode(parts.reference().plan(chain([first], remaining)))
+        yield from parts.encode(parts.reference().plan(chain([first], remaining), is_overdue))
 
 
 def decode_run(
@@ -120,14 +124,14 @@ class Parts:
         if coding.storage == "blocks":
             from adatok_cli.tokens.blocks.storage import BlockStorage
 
-            storage = BlockStorage(layout_for(*grid), coding.tau, spec.step_per_tau, self._channel_scales)
+            storage = BlockStorage(layout_for(*grid), coding, spec.step_per_tau, self._channel_scales)
             return Loop(self.reference(), storage, CodedMasks(grid), self._workers)
         latent_storage = Float16Storage if coding.exact else QuantisedStorage
         return Loop(self.reference(), latent_storage(spec, coding.tau), PackedMasks(grid), self._workers)
 
-    def encode(self, spans: Iterable[Sequence[Plan]]) -> Iterator[CodedSpan]:
+    def encode(self, spans: Iterable[Sequence[Plan]], is_overdue: Overdue = never) -> Iterator[CodedSpan]:
         started = self.start(spans)
-        for loop, futures in one_ahead(started) if self._workers.threaded else started:
+        for loop, futures in one_ahead(started, is_overdue) if self._workers.threaded else started:
             yield loop.pack([future.result() for future in futures])
 
     def start(self, spans: Iterable[Sequence[Plan]]) -> Iterator[tuple[Loop, list[Future[Coded]]]]:

@@ -7,6 +7,8 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
+from math import inf
 from pathlib import Path
 
 import av
@@ -139,9 +141,12 @@ def test_no_more_than_ten_seconds_are_ever_unwritten(format_name, rate, settings
             time.sleep(0.005)
         unwritten.append(min(arrived, len(ends)) - frames_written())
 
-    result = encode_file(Producer(filter(None, pieces), look), Path("rec.adatok"), settings)
+    result = encode_file(
+        Producer(filter(None, pieces), look), Path("rec.adatok"), replace(settings, restart_seconds=inf)
+    )
     assert result.summary.frames == 30 * rate
     assert max(unwritten) <= 10 * rate
+    assert result.summary.restarts == 1
 
 
 def test_a_host_hears_its_signals_and_stops_a_recording_only_by_raising():

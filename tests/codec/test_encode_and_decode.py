@@ -7,8 +7,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from synthetic import Pipe, Strided, decoded, digests, encoded, moving_frames, video_info
+from synthetic import Pipe, Strided, decoded, digests, encoded, file_parts, moving_frames, video_info
 
+from adatok_cli.coding import Tools
 from adatok_cli.container.header import Goal
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.summary import summarize
@@ -198,3 +199,14 @@ def test_no_frames_and_falling_timestamps_are_refused():
 def test_wrong_settings_are_refused_before_any_input_is_read(wrong):
     with pytest.raises(UsageError):
         EncodeSettings(**wrong)
+
+
+def test_a_file_with_an_earlier_releases_tools_and_priors_is_current(footage, tmp_path):
+    source, target, settings = footage["carphone_pristine"], tmp_path / "a.adatok", EncodeSettings(duration_seconds=0.1)
+    encode_file(source, target, settings)
+    with ContainerReader(target) as reader:
+        header, spans = reader.header, [segment.span for segment in reader.segments() if segment.span]
+    earlier = replace(header, coding=replace(header.coding, tools=Tools()), priors_hash="feed")
+    target.write_bytes(b"".join(file_parts(earlier, spans)))
+    assert is_current(source, target, settings)
+    assert not is_current(source, target, replace(settings, tau=0.1))

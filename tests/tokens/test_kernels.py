@@ -166,13 +166,12 @@ def test_halving_order_codes_each_step_once_after_its_references(first, count):
     assert sorted(done)[-count:] == list(range(first, first + count))
 
 
-def test_fitted_priors_have_the_shape_of_the_shipped_ones_and_learn():
+def test_fitted_priors_cover_every_context_and_learn():
     from adatok_cli.tokens.priors import tables
 
     fitted = fit_priors([pan(17)])
-    assert {name: table.shape for name, table in fitted.items()} == {
-        name: table.shape for name, table in tables().items()
-    }
+    assert fitted.keys() == tables().keys()
+    assert all(len(fitted[f"{name}.weights"]) == contexts.count for name, contexts in CONTEXTS.items())
     assert all(fitted[f"{name}.weights"].any() for name in CONTEXTS)
 
 

@@ -6,15 +6,17 @@ import numpy as np
 
 from adatok_cli.picture import SAMPLE_MIDDLE, Layout
 from adatok_cli.tokens.blocks import syntax
+from adatok_cli.tokens.blocks.details import Tolerance, loses_detail
 from adatok_cli.tokens.blocks.kept import (
-    AREA_SHIFT,
     FROM_REFERENCE,
+    MAX_GUARD,
     STEP_SHIFT,
     KeptBlocks,
     block_at,
     levels_index,
     mark_block,
     sample_index,
+    token_fineness,
 )
 from adatok_cli.tokens.blocks.quantise import quantise
 from adatok_cli.tokens.blocks.rebuild import rebuild_block, rebuild_token, uses_sine
@@ -24,6 +26,8 @@ from adatok_cli.tokens.kernel import inlined, inner, kernel
 from adatok_cli.tokens.simd import absolute, load, pair_products, scratch, store, total, widen, zeros
 
 ALWAYS_KEPT = 6.0  # a token this many times tau from its reference is kept whatever it costs
+GUARDED_STRICTNESS = 1.2  # a detail that is mended clears the tolerance by this factor, so that its heirs do too
+GUARDED_ERROR_PER_BIT = 0.1
 SCALE_SHIFT = 8  # channel scales are in 256ths
 # Fitted on the training clips:
 MASK_BITS = 4  # what keeping a token adds in the mask and its area's step
@@ -276,41 +280,62 @@ def _choose_token(token: Token, draft: Draft, row: int, column: int, level: int,
     return int(cost < limit)
 
 
+@inner
+def _set_step(token: Token, steps: np.ndarray, fineness: int, bits_per_error: float) -> None:
+    for plane in range(3):
+        token.steps[plane] = steps[fineness, plane]
+        token.bits_per_error[plane] = bits_per_error * (steps[fineness, 0] / steps[fineness, plane]) ** 2
+
+
 @kernel
 def choose_tokens(
     tokens: np.ndarray,
     kept: KeptBlocks,
     draft: Draft,
     source: np.ndarray,
+    original: np.ndarray,
     steps: np.ndarray,
     taus: np.ndarray,
     bits_per_error: np.ndarray,
     channel_scales: np.ndarray,
     level: int,
+    tolerance: Tolerance,
 ) -> None:
     """Fill `kept`, and turn `draft.samples` from the reference into the rebuilt picture.
 
     `taus` and `bits_per_error` (the worth of luma's squared error) are [rows, columns]. Level 0 keeps every token.
+    `original` is the source before denoising: a token that would lose a detail of it is coded again, more finely.
     """
     token, layout = tokens[0], draft.layout
     for row in range(layout.rows):
         for column in range(layout.columns):
-            fineness = kept.fineness[row >> AREA_SHIFT, column >> AREA_SHIFT]
-            for plane in range(3):
-                token.steps[plane] = steps[fineness, plane]
-                token.bits_per_error[plane] = (
-                    bits_per_error[row, column] * (steps[fineness, 0] / steps[fineness, plane]) ** 2
-                )
+            _set_step(token, steps, token_fineness(kept, row, column), bits_per_error[row, column])
             _copy_token(source, layout, row, column, token.source, 0)
             if level == 0:
                 _choose_blocks(token, draft, row, column, 1)
-                continue
-            _copy_token(draft.samples, layout, row, column, token.reference, 0)
-            if_dropped = _cost_if_dropped(token)
-            distance = token_distance(token, channel_scales) if if_dropped > WORTH_KEEPING_BITS else 0.0
-            limit = 1e30 if distance >= ALWAYS_KEPT * taus[row, column] else if_dropped - MASK_BITS
-            kept.mask[row, column] = distance >= taus[row, column] and _choose_token(
-                token, draft, row, column, level, limit
-            )
-            if kept.mask[row, column]:
-                rebuild_token(kept, steps, draft.samples, layout, row, column)
+            else:
+                _copy_token(draft.samples, layout, row, column, token.reference, 0)
+                if_dropped = _cost_if_dropped(token)
+                distance = token_distance(token, channel_scales) if if_dropped > WORTH_KEEPING_BITS else 0.0
+                limit = 1e30 if distance >= ALWAYS_KEPT * taus[row, column] else if_dropped - MASK_BITS
+                kept.mask[row, column] = distance >= taus[row, column] and _choose_token(
+                    token, draft, row, column, level, limit
+                )
+                if kept.mask[row, column]:
+                    rebuild_token(kept, steps, draft.samples, layout, row, column)
+            strictness = 1.0
+            while kept.guards[row, column] < MAX_GUARD and loses_detail(
+                original, draft.samples, layout, row, column, tolerance, strictness
+            ):
+                kept.mask[row, column], strictness = True, GUARDED_STRICTNESS
+                kept.guards[row, column] += 1
+                fineness = token_fineness(kept, row, column)
+                worth = 1 / (GUARDED_ERROR_PER_BIT * (steps[fineness, 0] / (1 << STEP_SHIFT)) ** 2)
+                _set_step(token, steps, fineness, worth)
+                _copy_token(original, layout, row, column, token.source, 0)
+                if level == 0:
+                    _choose_blocks(token, draft, row, column, 1)
+                else:
+                    _copy_token(draft.samples, layout, row, column, token.reference, 1)
+                    _choose_token(token, draft, row, column, level, 1e30)
+                    rebuild_token(kept, steps, draft.samples, layout, row, column)

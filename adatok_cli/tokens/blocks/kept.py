@@ -14,6 +14,8 @@ AREA_SHIFT = 1  # tokens share a quantiser step in squares of 2 to this power
 FINENESSES = 20  # each makes the step a quarter of an octave finer
 STEP_SHIFT = 4  # steps are in 16ths of a sample
 FROM_REFERENCE = 0  # the mode of a block that corrects its reference; other modes predict from neighbouring samples
+MAX_GUARD = 5  # a token's guard: 0 for none; at 1 no filter touches it; each further one makes its step finer too
+GUARD_FINENESSES = 3
 CHROMA_STEP = 12  # in 16ths of luma's
 
 
@@ -23,21 +25,31 @@ class KeptBlocks(NamedTuple):
     cells: np.ndarray  # [3, 4 rows, 4 columns] int32: the side, mode and level count of the block over each 4x4 samples
     levels: np.ndarray  # int16, 384 a token: each block's in scan order, and only as many as it counts
     smoothing: np.ndarray  # [3] int64: each plane's loop filter strength
+    guards: np.ndarray  # [rows, columns] uint8
+    inherited: np.ndarray  # the same for dropped tokens, from their references; it is not stored
 
     @classmethod
     def empty(cls, mask: np.ndarray) -> "KeptBlocks":
         rows, columns = mask.shape
         fineness = np.zeros((-(-rows >> AREA_SHIFT), -(-columns >> AREA_SHIFT)), np.int64)
         cells = np.zeros((3, 4 * rows, 4 * columns), np.int32)
-        return cls(mask, fineness, cells, np.empty(rows * columns * 384, np.int16), np.zeros(3, np.int64))
+        levels = np.empty(rows * columns * 384, np.int16)
+        return cls(mask, fineness, cells, levels, np.zeros(3, np.int64), *np.zeros((2, *mask.shape), np.uint8))
 
 
 def step_table(step: float) -> np.ndarray:
     """[FINENESSES, 3] int64 steps by fineness and plane, from the coarsest luma step for samples in -1 to 1."""
     coarsest = round(min(step, 32.0) * (SAMPLE_MIDDLE << STEP_SHIFT))
-    luma = np.array([coarsest * (1024, 861, 724, 609)[index % 4] >> 10 + index // 4 for index in range(FINENESSES)])
+    finenesses = range(FINENESSES + MAX_GUARD * GUARD_FINENESSES)
+    luma = np.array([coarsest * (1024, 861, 724, 609)[index % 4] >> 10 + index // 4 for index in finenesses])
     steps = np.stack([luma, luma * CHROMA_STEP >> 4, luma * CHROMA_STEP >> 4], 1)
     return np.maximum(steps, 8 << STEP_SHIFT).astype(np.int64)  # any finer, and a level might not fit 16 bits
+
+
+@inner
+def token_fineness(kept: KeptBlocks, row: int, column: int) -> int:
+    finer = GUARD_FINENESSES * max(kept.guards[row, column] - 1, 0)
+    return kept.fineness[row >> AREA_SHIFT, column >> AREA_SHIFT] + finer
 
 
 @inner

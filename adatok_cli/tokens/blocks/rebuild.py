@@ -4,7 +4,6 @@ import numpy as np
 
 from adatok_cli.picture import SAMPLE_MAX, Layout
 from adatok_cli.tokens.blocks.kept import (
-    AREA_SHIFT,
     FROM_REFERENCE,
     STEP_SHIFT,
     KeptBlocks,
@@ -12,6 +11,7 @@ from adatok_cli.tokens.blocks.kept import (
     cell_position,
     levels_index,
     sample_index,
+    token_fineness,
 )
 from adatok_cli.tokens.blocks.spatial import FLAT, LINE, predict_from_edge, read_edge
 from adatok_cli.tokens.blocks.transform import SCANS, inverse
@@ -59,7 +59,7 @@ def rebuild_block(
 def rebuild_token(
     kept: KeptBlocks, steps: np.ndarray, samples: np.ndarray, layout: Layout, row: int, column: int
 ) -> None:
-    fineness = kept.fineness[row >> AREA_SHIFT, column >> AREA_SHIFT]
+    fineness = token_fineness(kept, row, column)
     order = 0
     while order < 16:
         right, down = cell_position(order)

@@ -19,7 +19,7 @@ THRESHOLD = 28  # in 64ths of the step
 def smooth(picture: Picture, kept: KeptBlocks, steps: np.ndarray, source: Picture | None = None) -> None:
     """Filter in place. Given the source, first set `kept.smoothing` to the strengths that come closest to it."""
     picture.extend()
-    noise = np.empty_like(picture.samples)
+    noise, filtered = np.empty_like(picture.samples), kept.mask & (kept.guards == 0)
     for plane in range(3):
         if source or kept.smoothing[plane]:
             measure_noise(
@@ -34,7 +34,7 @@ def smooth(picture: Picture, kept: KeptBlocks, steps: np.ndarray, source: Pictur
                 kept.smoothing[plane] = best_strength(
                     picture.samples, picture.layout, plane, kept.mask, noise, source.samples
                 )
-            remove_noise(picture.samples, picture.layout, plane, kept.mask, noise, kept.smoothing[plane])
+            remove_noise(picture.samples, picture.layout, plane, filtered, noise, kept.smoothing[plane])
 
 
 @inner

@@ -8,17 +8,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from adatok_cli.coding import HeldStep
+from adatok_cli.coding import Coding, HeldStep
 from adatok_cli.errors import DamagedFileError
 from adatok_cli.picture import Layout, Picture
 from adatok_cli.tokens import priors
 from adatok_cli.tokens.blocks import syntax
 from adatok_cli.tokens.blocks.choose import SCALE_SHIFT, TOKEN, Draft, choose_tokens
+from adatok_cli.tokens.blocks.details import Tolerance, guard_from_filter
 from adatok_cli.tokens.blocks.kept import AREA_SHIFT, FINENESSES, STEP_SHIFT, KeptBlocks, step_table
 from adatok_cli.tokens.blocks.rebuild import rebuild_picture
 from adatok_cli.tokens.blocks.smoothing import smooth
-from adatok_cli.tokens.protocol import Coded, Plan, Slot
-from adatok_cli.tokens.range_coder import finish_encoding
+from adatok_cli.tokens.protocol import Coded, Plan, Slot, anchors_after
+from adatok_cli.tokens.range_coder import WEIGHT, finish_encoding
 
 # The squared error, in squared steps, that one bit must remove to be worth spending. It goes by level in the group,
 # since what the first levels store is inherited by the rest.
@@ -26,11 +27,15 @@ ERROR_PER_BIT = (0.075, 0.105, 0.14, 0.155, 0.17, 0.18)
 
 
 class BlockStorage:
-    def __init__(self, layout: Layout, tau: float, step_per_tau: float, channel_scales: np.ndarray | None) -> None:
+    def __init__(self, layout: Layout, coding: Coding, step_per_tau: float, channel_scales: np.ndarray | None) -> None:
         """Only the encoder needs the backbone's `channel_scales`."""
-        self._layout, self._tau, self._channel_scales = layout, tau, channel_scales
-        self._steps = step_table(tau * step_per_tau)
-        self.model = priors.prior_model("blocks")
+        self._layout, self._tau, self._channel_scales = layout, coding.tau, channel_scales
+        self._tools = coding.tools
+        self._anchors: list[int] = []
+        self._guards: dict[int, np.ndarray] = {}
+        self._steps = step_table(coding.tau * step_per_tau)
+        self.model = priors.prior_model("blocks", syntax.contexts.count)
+        self.model.rows[syntax.GUARD, WEIGHT] = -1 << 16  # most tokens have no guard
 
     def keep(self, plan: Plan, predicted: Picture | None) -> tuple[KeptBlocks, Picture]:
         assert self._channel_scales is not None
@@ -43,21 +48,27 @@ class BlockStorage:
         kept.fineness[:] = _fineness(scales)
         held = predicted or Picture.empty(self._layout)
         draft = Draft(kept.cells, kept.levels, held.samples, self._layout, priors.typical_bits("blocks"))
-        steps = np.maximum(self._steps[0, 0] * scales, self._steps[-1, 0]) / (1 << STEP_SHIFT)
+        steps = np.maximum(self._steps[0, 0] * scales, self._steps[FINENESSES - 1, 0]) / (1 << STEP_SHIFT)
         channel_scales = np.rint(self._channel_scales * (1 << SCALE_SHIFT)).astype(np.int32)
+        original, step = (plan.original or plan.content).samples, self._steps[0, 0] / (1 << STEP_SHIFT)
+        tolerance = Tolerance(step)
         choose_tokens(
             np.empty(1, TOKEN),
             kept,
             draft,
             plan.content.samples,
+            original,
             self._steps,
             self._tau * scales,
             1 / (ERROR_PER_BIT[plan.slot.level] * steps**2),
             channel_scales,
             plan.slot.level,
+            tolerance,
         )
         if kept.mask.any():
+            unfiltered = held.copy()
             smooth(held, kept, self._steps, plan.content)
+            guard_from_filter(original, unfiltered.samples, held.samples, self._layout, kept, tolerance)
         return kept, held.extend()
 
     def restore(self, kept: KeptBlocks, predicted: Picture | None) -> Picture:
@@ -71,7 +82,7 @@ class BlockStorage:
         coder = self.model.encoder(sum(int(np.count_nonzero(step.kept.mask)) + 1 for step in steps) * 384 * 16)
         for step in steps:
             if step.kept.mask.any():
-                syntax.code_blocks(coder, step.kept, step.slot.level)
+                syntax.code_blocks(coder, step.kept, step.slot.level, self._tools.guards)
         return finish_encoding(coder)
 
     def unpack(self, data: bytes, slots: Sequence[Slot], masks: Sequence[np.ndarray]) -> list[KeptBlocks]:
@@ -81,17 +92,19 @@ class BlockStorage:
             if not (slot.references or kept.mask.all()):
                 raise DamagedFileError("a restart does not keep all of its tokens")
             if kept.mask.any():
-                syntax.code_blocks(coder, kept, slot.level)
+                syntax.code_blocks(coder, kept, slot.level, self._tools.guards)
+            for index in slot.references:
+                np.maximum(kept.inherited, self._guards[index], out=kept.inherited, where=~kept.mask)
+            self._guards[slot.index] = kept.guards | kept.inherited
+        self._anchors = anchors_after(slots, self._anchors)
+        self._guards = {index: self._guards[index] for index in self._anchors}
         return steps
 
     def show(self, step: Coded) -> HeldStep:
         rows, columns = step.kept.mask.shape
-        taus = (self._tau * 2 ** (-step.kept.fineness / 4)).astype(np.float32)
-        return HeldStep(
-            step.kept.mask,
-            taus.repeat(1 << AREA_SHIFT, 0).repeat(1 << AREA_SHIFT, 1)[:rows, :columns],
-            picture=step.held,
-        )
+        fineness = step.kept.fineness.repeat(1 << AREA_SHIFT, 0).repeat(1 << AREA_SHIFT, 1)[:rows, :columns]
+        taus = (self._tau * 2 ** (-fineness / 4)).astype(np.float32)
+        return HeldStep(step.kept.mask, taus, picture=step.held, guarded=(step.kept.guards | step.kept.inherited) > 0)
 
 
 def _fineness(scales: np.ndarray) -> np.ndarray:

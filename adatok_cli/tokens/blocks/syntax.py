@@ -6,6 +6,7 @@ from adatok_cli.tokens.blocks.kept import (
     AREA_SHIFT,
     FINENESSES,
     FROM_REFERENCE,
+    MAX_GUARD,
     KeptBlocks,
     block_at,
     cell_position,
@@ -52,6 +53,8 @@ LEVEL = contexts.add(SHAPES, 8, 10, LEVEL_BINS)
 LAST_LEVEL = contexts.add(SHAPES, 8, LEVEL_BINS)
 LEVEL_BY_COUNT = contexts.add(4, 8, 8, LEVEL_BINS)
 LEVEL_BY_PATTERN = contexts.add(3, 4, 4, 6, LEVEL_BINS)
+GUARD = contexts.add(MAX_GUARD)
+GUARD_BY_NEIGHBOURS = contexts.add(3, MAX_GUARD)
 
 
 @inner
@@ -213,15 +216,31 @@ def _code_fineness(coder: Coder, mask: np.ndarray, fineness: np.ndarray, level: 
             fineness[y, x] = min(max(guess + change, 0), FINENESSES - 1)
 
 
+@inner
+def _any_guard(guards: np.ndarray) -> int:
+    for row in range(guards.shape[0]):
+        for column in range(guards.shape[1]):
+            if guards[row, column]:
+                return 1
+    return 0
+
+
 @kernel
-def code_blocks(coder: Coder, kept: KeptBlocks, level: int) -> None:
+def code_blocks(coder: Coder, kept: KeptBlocks, level: int, guards: bool) -> None:
     """Code a step that keeps at least one token."""
     bins = MAX_SMOOTHING + 1
     for plane in range(3):
         a, b = SMOOTHING + min(plane, 1) * bins, SMOOTHING_BY_LEVEL + level * bins
         kept.smoothing[plane] = code_count(coder, a, b, NONE, bins, MAX_SMOOTHING, kept.smoothing[plane])
     _code_fineness(coder, kept.mask, kept.fineness, level)
+    guarded = guards and code_raw(coder, 1, _any_guard(kept.guards))
     for row in range(kept.mask.shape[0]):
         for column in range(kept.mask.shape[1]):
             if kept.mask[row, column]:
+                if guarded:
+                    near = (row > 0 and kept.guards[row - 1, column] > 0) + (
+                        column > 0 and kept.guards[row, column - 1] > 0
+                    )
+                    b, guard = GUARD_BY_NEIGHBOURS + near * MAX_GUARD, kept.guards[row, column]
+                    kept.guards[row, column] = code_count(coder, GUARD, b, GUARD, MAX_GUARD, MAX_GUARD, guard)
                 _code_token(coder, kept, row, column, level)

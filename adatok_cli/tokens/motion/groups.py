@@ -8,7 +8,7 @@ import numpy as np
 
 from adatok_cli.picture import Picture
 from adatok_cli.tokens.motion.coarse import BLOCK, Pyramid, coarse_search, pyramid
-from adatok_cli.tokens.protocol import LEVELS, Slot
+from adatok_cli.tokens.protocol import LEVELS, Overdue, Slot
 
 GROUP_STEPS = 16
 CUT_MISFIT = 0.6  # a cut leaves at least this much error after motion, as a share of the picture's detail,
@@ -42,7 +42,7 @@ def halving_order(first: int, count: int, anchors: Sequence[int]) -> list[Slot]:
     return slots
 
 
-def split_into_groups(pictures: Iterable[Picture], restart_at_cuts: bool) -> Iterator[Group]:
+def split_into_groups(pictures: Iterable[Picture], restart_at_cuts: bool, is_overdue: Overdue) -> Iterator[Group]:
     """No group reaches across a scene cut. Indices start again at a cut that restarts."""
     first, anchors = 0, list[int]()
     waiting: dict[int, Source] = {}
@@ -61,7 +61,7 @@ def split_into_groups(pictures: Iterable[Picture], restart_at_cuts: bool) -> Ite
         if is_cut and restart_at_cuts:
             index, first, anchors, waiting = 0, 0, [], {}
         waiting[index] = source
-        if (is_cut and index) or index - max(first - 1, 0) == GROUP_STEPS:
+        if (is_cut and index) or index - max(first - 1, 0) == GROUP_STEPS or is_overdue():
             yield close()
         index += 1
     if index > first:

@@ -19,7 +19,7 @@ from adatok_cli.tokens.motion.lookahead import Outlook, Window, look, step_scale
 from adatok_cli.tokens.motion.predict import predict
 from adatok_cli.tokens.motion.search import search_field
 from adatok_cli.tokens.motion.trials import SEARCH
-from adatok_cli.tokens.protocol import Coded, Plan, Slot, anchors_after
+from adatok_cli.tokens.protocol import Coded, Overdue, Plan, Slot, anchors_after, never
 from adatok_cli.tokens.range_coder import finish_encoding
 from adatok_cli.tokens.workers import Workers
 
@@ -42,11 +42,11 @@ class Motion:
         self.model = priors.prior_model("motion")
         self._anchors: dict[int, Field | None] = {}
 
-    def plan(self, contents: Iterable[Picture]) -> Iterator[list[Plan]]:
+    def plan(self, contents: Iterable[Picture], is_overdue: Overdue = never) -> Iterator[list[Plan]]:
         window: deque[tuple[Group, list[Future[Outlook | None]]]] = deque()
-        for group in split_into_groups(contents, self._restart_at_cuts):
+        for group in split_into_groups(contents, self._restart_at_cuts, is_overdue):
             window.append((group, [self._workers.after([], self._look, slot, group) for slot in group.slots]))
-            if len(window) > LOOKAHEAD_GROUPS:
+            while len(window) > LOOKAHEAD_GROUPS or (window and is_overdue()):
                 yield self._plan_first(window)
         while window:
             yield self._plan_first(window)
@@ -56,7 +56,9 @@ class Motion:
 
     def prepare(self, plan: Plan) -> Plan:
         neighbours = plan.hints.neighbours
-        return replace(plan, content=denoise(plan.content, neighbours, self._step_levels)) if neighbours else plan
+        if not neighbours:
+            return plan
+        return replace(plan, content=denoise(plan.content, neighbours, self._step_levels), original=plan.content)
 
     def search(self, plan: Plan, references: Sequence[Coded]) -> Field:
         assert plan.scales is not None
