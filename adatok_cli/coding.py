@@ -9,7 +9,7 @@ from adatok_cli.errors import UsageError
 from adatok_cli.media import FrameShape, PixelFormat
 
 if TYPE_CHECKING:
-    from adatok_cli.picture import Picture
+    from adatok_cli.lite.picture import Picture
 
 ReferenceName = Literal["motion", "last-kept"]
 Fill = Literal["lit", "copy"]  # what becomes of dropped tokens

@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 from adatok_cli.access import is_pipe, model_files
 from adatok_cli.backbones import load_backbone
 from adatok_cli.backbones.protocol import Backbone, Invertible
+from adatok_cli.codec.stream import choose_coding, encode_run, priors_hash
 from adatok_cli.coding import CodedSpan, Coding, check_tau
 from adatok_cli.container.header import Goal, Header, Options
 from adatok_cli.container.reader import ContainerReader
@@ -31,7 +32,6 @@ from adatok_cli.pipeline import Progress, prefetch, thread_count, write_behind
 from adatok_cli.recording import Recording
 from adatok_cli.sound import PacketQueue
 from adatok_cli.text import counted, format_seconds
-from adatok_cli.tokens.stream import choose_coding, encode_run, priors_hash
 from adatok_cli.video.reader import VideoReader
 
 RESTART_SECONDS = 10

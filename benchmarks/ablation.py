@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from adatok_cli.backbones.lite import Lite
 from adatok_cli.coding import Coding, HeldStep
 from adatok_cli.lit.refill import inpaint_run
+from adatok_cli.lite.backbone import Lite
 from adatok_cli.training.coded import held_from_latents, tau_keeping
 from adatok_cli.training.evaluation import psnr_db
 from adatok_cli.video.reader import VideoReader

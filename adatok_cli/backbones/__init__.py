@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import cast
 
-from adatok_cli.backbones.lite import Lite
 from adatok_cli.backbones.protocol import Backbone
 from adatok_cli.coding import BackboneSpec, Coding
 from adatok_cli.device import resolve_device
 from adatok_cli.errors import DamagedFileError, WeightsError
+from adatok_cli.lite.backbone import Lite
 
 # The only names that a file's header can make adatok load: each stands for one fixed model.
 NAMES = ("lite", "sd-vae", "cosmos", "omni")

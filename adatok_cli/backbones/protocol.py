@@ -11,7 +11,7 @@ from adatok_cli.media import FrameShape, Planes
 if TYPE_CHECKING:
     import torch
 
-    from adatok_cli.picture import Picture
+    from adatok_cli.lite.picture import Picture
 
 
 class Backbone(Protocol):

@@ -20,7 +20,7 @@ def prepare_run(threads: int | None, device: str = "auto", *, quiet: bool) -> No
     _reuse_freed_memory()
     check_device(device)
     if not quiet:
-        from adatok_cli.tokens.kernel import on_first_compile
+        from adatok_cli.kernels.compiling import on_first_compile
 
         on_first_compile(lambda: say("adatok: compiling the codec for this machine, which later runs need not do"))
 

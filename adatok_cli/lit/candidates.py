@@ -14,9 +14,9 @@ from adatok_cli.backbones.protocol import Invertible
 from adatok_cli.coding import BackboneSpec, Coding, HeldStep
 from adatok_cli.lit.canvas import Canvas, Images, PixelCanvas
 from adatok_cli.lit.flow import blur, warp
-from adatok_cli.picture import Picture
-from adatok_cli.tokens.motion.align import align
-from adatok_cli.tokens.motion.coarse import BLOCK, Pyramid, pyramid
+from adatok_cli.lite.picture import Picture
+from adatok_cli.lite.search.align import align
+from adatok_cli.lite.search.coarse import BLOCK, Pyramid, pyramid
 
 CANDIDATES = {"last-kept": 5, "motion": 1}
 UNIT_PER_STEP = 0.2

@@ -9,7 +9,7 @@ from torch import Tensor
 from adatok_cli.backbones.protocol import Backbone, Invertible
 from adatok_cli.coding import HeldStep
 from adatok_cli.lit.flow import estimate_flow, halve
-from adatok_cli.picture import SAMPLE_MAX, TOKEN_PIXELS, Picture, layout_for
+from adatok_cli.lite.picture import SAMPLE_MAX, TOKEN_PIXELS, Picture, layout_for
 
 Images = list[Tensor]  # each [1, channels, height, width], all covering the same area
 

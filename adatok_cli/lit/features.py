@@ -10,7 +10,7 @@ from torch.nn import functional
 from adatok_cli.backbones.protocol import Backbone, Invertible
 from adatok_cli.coding import BackboneSpec, Coding
 from adatok_cli.lit.candidates import CANDIDATES, LOOK_AHEAD_STEPS, Guesses
-from adatok_cli.picture import BLOCK_SIDES
+from adatok_cli.lite.picture import BLOCK_SIDES
 
 CONTEXT_FEATURES = 11
 MAX_BANDS = 16

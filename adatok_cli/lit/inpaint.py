@@ -13,7 +13,7 @@ from adatok_cli.lit.candidates import Guesses, unit_for
 from adatok_cli.lit.features import Describer, bands_for, describe
 from adatok_cli.lit.hardware import batch_steps, fast_precision, in_batches, upload
 from adatok_cli.lit.model import Lit, Memory, correction, within_bound
-from adatok_cli.picture import SAMPLE_MAX, SAMPLE_MIDDLE
+from adatok_cli.lite.picture import SAMPLE_MAX, SAMPLE_MIDDLE
 from adatok_cli.torch_guards import working_on
 
 CPU_BATCH_TOKENS = 1 << 13

@@ -20,7 +20,7 @@ from adatok_cli.lit.restorer import (
     step_samples,
     to_cells,
 )
-from adatok_cli.picture import SAMPLE_MAX, SAMPLE_MIDDLE
+from adatok_cli.lite.picture import SAMPLE_MAX, SAMPLE_MIDDLE
 from adatok_cli.torch_guards import working_on
 
 CPU_STRIP_TOKENS = 2000  # keeps a strip's activations in the cache, and the memory flat at any frame size

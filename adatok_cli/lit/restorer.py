@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from adatok_cli.coding import BackboneSpec, Coding, HeldStep
-from adatok_cli.dct import dct_basis
 from adatok_cli.lit.hardware import fast_precision
-from adatok_cli.picture import SAMPLE_MIDDLE, Layout, Picture
+from adatok_cli.lite.dct import dct_basis
+from adatok_cli.lite.picture import SAMPLE_MIDDLE, Layout, Picture
 
 CELLS_PER_TOKEN = 4  # along each side: the network works on cells of 4x4 luma and 2x2 of each chroma plane
 PLANE_SIDES = (4, 2, 2)

@@ -7,9 +7,8 @@ import numpy as np
 
 from adatok_cli.coding import BackboneSpec, HeldStep
 from adatok_cli.errors import DamagedFileError, WeightsError
-from adatok_cli.tokens.kernel import kernel
-from adatok_cli.tokens.protocol import Coded, Plan, Slot
-from adatok_cli.tokens.range_coder import (
+from adatok_cli.kernels.compiling import kernel
+from adatok_cli.kernels.range_coder import (
     MAX_COUNT,
     Coder,
     Contexts,
@@ -17,6 +16,7 @@ from adatok_cli.tokens.range_coder import (
     code_signed,
     finish_encoding,
 )
+from adatok_cli.tokens.protocol import Coded, Plan, Slot
 from adatok_cli.tokens.rule import LastKeptCache, reaches_tau
 
 FLOAT16 = np.dtype("<f2")

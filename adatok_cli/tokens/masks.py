@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from adatok_cli.errors import DamagedFileError
-from adatok_cli.tokens.kernel import inner, kernel
-from adatok_cli.tokens.priors import prior_model
+from adatok_cli.kernels.compiling import inner, kernel
+from adatok_cli.kernels.range_coder import Coder, Contexts, code_bit, finish_encoding
+from adatok_cli.lite.format.priors import prior_model
 from adatok_cli.tokens.protocol import LEVELS, Slot
-from adatok_cli.tokens.range_coder import Coder, Contexts, code_bit, finish_encoding
 
 DENSITIES = 16
 contexts = Contexts()

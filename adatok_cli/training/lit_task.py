@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from adatok_cli.backbones.protocol import Backbone, Invertible, Renderable
+from adatok_cli.codec.stream import choose_coding
 from adatok_cli.coding import BackboneSpec, Coding, HeldStep
 from adatok_cli.lit.candidates import guess_run, unit_for
 from adatok_cli.lit.canvas import Canvas, LatentCanvas, canvas_for
 from adatok_cli.lit.features import Bands, Describer, bands_for, channel_bands, describe
 from adatok_cli.lit.hardware import fast_precision
 from adatok_cli.lit.model import Lit, correction
-from adatok_cli.tokens.stream import choose_coding
 from adatok_cli.training.coded import KEEP_RATES, held_from_frames, held_from_latents, random_tau, tau_keeping
 from adatok_cli.training.variations import (
     SIDE_TOKENS,

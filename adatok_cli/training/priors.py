@@ -12,18 +12,17 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save
 
-from adatok_cli.backbones.lite import Lite
+from adatok_cli.codec.stream import Parts, choose_coding
 from adatok_cli.errors import VideoError
+from adatok_cli.kernels.range_coder import TALLIES, WEIGHT, Model
+from adatok_cli.lite.backbone import Lite
+from adatok_cli.lite.format import block_syntax, motion_syntax
+from adatok_cli.lite.picture import Picture
 from adatok_cli.media import Planes
 from adatok_cli.output import atomic_output
-from adatok_cli.picture import Picture
 from adatok_cli.tokens import masks
-from adatok_cli.tokens.blocks import syntax as block_syntax
 from adatok_cli.tokens.loop import Loop
-from adatok_cli.tokens.motion import syntax as motion_syntax
 from adatok_cli.tokens.protocol import Coded
-from adatok_cli.tokens.range_coder import TALLIES, WEIGHT, Model
-from adatok_cli.tokens.stream import Parts, choose_coding
 from adatok_cli.tokens.workers import Workers
 from adatok_cli.video.reader import VideoReader
 

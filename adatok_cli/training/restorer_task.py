@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from adatok_cli.backbones.protocol import Backbone
+from adatok_cli.codec.stream import choose_coding
 from adatok_cli.lit.refill import inpaint_run
 from adatok_cli.lit.restorer import CELLS_PER_TOKEN, PLANE_VALUES, Restorer, conditions_for, step_samples, to_cells
-from adatok_cli.picture import SAMPLE_MIDDLE, Picture
-from adatok_cli.tokens.stream import choose_coding
+from adatok_cli.lite.picture import SAMPLE_MIDDLE, Picture
 from adatok_cli.training.coded import held_from_frames, random_tau
 from adatok_cli.training.variations import as_frames, random_box, varied_pixels
 

@@ -22,8 +22,9 @@ def main():
     os.environ.update(NUMBA_BOUNDSCHECK="1", NUMBA_CACHE_DIR=str(folder / "kernels"))
     sys.path.insert(0, str(Path(__file__).parents[1]))
     # Numba cannot compile instrumented functions, so the kernels are imported first. They give errors but no coverage.
-    for module in pkgutil.walk_packages(import_module("adatok_cli.tokens").__path__, "adatok_cli.tokens."):
-        import_module(module.name)
+    for package in "adatok_cli.kernels", "adatok_cli.lite", "adatok_cli.tokens":
+        for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
+            import_module(module.name)
     with atheris.instrument_imports(include=["adatok_cli"]):
         import fuzz_targets
 

@@ -6,8 +6,8 @@ from safetensors.numpy import load_file
 from synthetic import decoded, encoded, moving_frames, video_info
 
 from adatok_cli import Codec, export_tokens, read_tokens
-from adatok_cli.backbones.lite import Lite
 from adatok_cli.container.reader import ContainerReader
+from adatok_cli.lite.backbone import Lite
 from adatok_cli.runs import held_steps
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from adatok_cli.backbones.lite import Lite
+from adatok_cli.codec.stream import choose_coding
 from adatok_cli.coding import Coding
 from adatok_cli.lit import hardware, inpaint, restore
 from adatok_cli.lit.candidates import LOOK_AHEAD_STEPS, SWEEP_STEPS, guess_run
@@ -15,7 +15,7 @@ from adatok_cli.lit.files import config_for, load_restorer
 from adatok_cli.lit.model import Lit
 from adatok_cli.lit.refill import refill_run
 from adatok_cli.lit.restorer import CELL_VALUES, CONDITIONS, Restorer
-from adatok_cli.tokens.stream import choose_coding
+from adatok_cli.lite.backbone import Lite
 from adatok_cli.training.coded import held_from_frames, held_from_latents, tau_keeping
 from adatok_cli.training.excerpts import Framing, VideoExcerpt, read_excerpt
 from adatok_cli.training.screens import screen_clip

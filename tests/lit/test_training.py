@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from adatok_cli.backbones.lite import Lite
 from adatok_cli.cli.app import run
 from adatok_cli.lit.files import config_for
 from adatok_cli.lit.model import Lit
+from adatok_cli.lite.backbone import Lite
 from adatok_cli.training import job, lit_task
 from adatok_cli.training.excerpts import Framing, VideoExcerpt
 from adatok_cli.training.optimiser import Soap

@@ -10,15 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from token_clips import pan, planes_of, shifted, texture
 
-from adatok_cli.backbones.lite import Lite
-from adatok_cli.dct import dct_basis
+from adatok_cli.kernels import range_coder
+from adatok_cli.kernels.compiling import kernel
+from adatok_cli.lite.backbone import Lite
+from adatok_cli.lite.dct import dct_basis
+from adatok_cli.lite.format import interpolate, kept, predict, smoothing, spatial, transform, vectors
+from adatok_cli.lite.picture import SAMPLE_MAX, Picture
+from adatok_cli.lite.search import coarse, denoise, error, groups, lookahead, quantise
+from adatok_cli.lite.search.align import align
 from adatok_cli.media import FrameShape
-from adatok_cli.picture import SAMPLE_MAX, Picture
-from adatok_cli.tokens import range_coder
-from adatok_cli.tokens.blocks import kept, quantise, smoothing, spatial, transform
-from adatok_cli.tokens.kernel import kernel
-from adatok_cli.tokens.motion import coarse, denoise, error, groups, interpolate, lookahead, predict, vectors
-from adatok_cli.tokens.motion.align import align
 from adatok_cli.training.priors import CONTEXTS, fit_priors
 
 
@@ -167,7 +167,7 @@ def test_halving_order_codes_each_step_once_after_its_references(first, count):
 
 
 def test_fitted_priors_cover_every_context_and_learn():
-    from adatok_cli.tokens.priors import tables
+    from adatok_cli.lite.format.priors import tables
 
     fitted = fit_priors([pan(17)])
     assert fitted.keys() == tables().keys()

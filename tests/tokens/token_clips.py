@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from adatok_cli.backbones.lite import Lite
+from adatok_cli.codec.stream import choose_coding, decode_run, encode_run
+from adatok_cli.lite.backbone import Lite
 from adatok_cli.media import FrameShape
-from adatok_cli.tokens.stream import choose_coding, decode_run, encode_run
 
 
 def texture(height, width, seed=0):

@@ -1,0 +1,1 @@
+"""Joins the stages: from a video to an .adatok file, and back."""

@@ -1,0 +1,1 @@
+"""Numba support, short vectors and the range coder."""

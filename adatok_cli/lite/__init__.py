@@ -1,0 +1,1 @@
+"""The built-in backbone, and all that exists only for it."""

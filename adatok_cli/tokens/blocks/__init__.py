@@ -1,1 +1,0 @@
-"""Kept tokens as quantised blocks of pixels, for backbones with an exact way between the two."""

@@ -1,1 +1,0 @@
-"""The motion reference: searching for vectors, storing them, and predicting along them."""
