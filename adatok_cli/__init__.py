@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from adatok_cli.errors import AdatokError
+from adatok_cli.core.errors import AdatokError
 
 if TYPE_CHECKING:
     from adatok_cli.api.codec import Codec

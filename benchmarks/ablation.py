@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from adatok_cli.coding import Coding, HeldStep
+from adatok_cli.core.coding import Coding, HeldStep
 from adatok_cli.lit.refill import inpaint_run
 from adatok_cli.lite.backbone import Lite
 from adatok_cli.training.coded import held_from_latents, tau_keeping

@@ -15,15 +15,15 @@ import torch
 
 from adatok_cli.cli.values import parse_size
 from adatok_cli.codec.stream import choose_coding
-from adatok_cli.coding import HeldStep
-from adatok_cli.device import resolve_device
+from adatok_cli.core.coding import HeldStep
+from adatok_cli.core.device import resolve_device
+from adatok_cli.core.media import FrameShape
 from adatok_cli.lit.candidates import guess_run
 from adatok_cli.lit.canvas import canvas_for
 from adatok_cli.lit.files import load_lit, load_restorer
 from adatok_cli.lit.inpaint import Inpainter
 from adatok_cli.lit.restore import restore_run
 from adatok_cli.lite.backbone import Lite
-from adatok_cli.media import FrameShape
 from adatok_cli.training.coded import held_from_frames
 from adatok_cli.video.reader import VideoReader
 

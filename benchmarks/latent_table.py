@@ -12,8 +12,8 @@ import torch
 from latent_clips import CachedBackbone, Clip, add_clip_options
 
 from adatok_cli import Codec, read_tokens, temporal_l1_mask
-from adatok_cli.quality import Psnr
-from adatok_cli.text import printable
+from adatok_cli.core.quality import Psnr
+from adatok_cli.core.text import printable
 from adatok_cli.video.pixels import yuv420_converter
 from adatok_cli.video.scores import Ssim
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from adatok_cli.codec.stream import choose_coding
+from adatok_cli.core.text import printable
 from adatok_cli.lit.refill import refill_run
 from adatok_cli.lite.backbone import Lite
-from adatok_cli.text import printable
 from adatok_cli.training.coded import held_from_frames
 from adatok_cli.training.evaluation import psnr_db
 from adatok_cli.video.reader import VideoReader

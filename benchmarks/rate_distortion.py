@@ -22,13 +22,13 @@ import av
 import numpy as np
 
 from adatok_cli.backbones import load_backbone
+from adatok_cli.codec.decoder import DecodeSettings
+from adatok_cli.codec.encoder import EncodeSettings, encode_file
 from adatok_cli.comparison import compare
-from adatok_cli.decoder import DecodeSettings
-from adatok_cli.encoder import EncodeSettings, encode_file
-from adatok_cli.errors import AdatokError
-from adatok_cli.pipeline import thread_count
+from adatok_cli.core.errors import AdatokError
+from adatok_cli.core.text import printable
+from adatok_cli.core.threads import thread_count
 from adatok_cli.plots.figure import saved_figure
-from adatok_cli.text import printable
 from adatok_cli.video.reader import VideoReader
 from adatok_cli.video.writer import VideoWriter
 

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adatok_cli import memory
 from adatok_cli.api.dataset import TokenBatch
 from adatok_cli.api.files import (
     FilePath,
@@ -26,15 +25,16 @@ from adatok_cli.api.files import (
 )
 from adatok_cli.api.tokens import Tokens, held_runs
 from adatok_cli.backbones import load_backbone, without_weights
-from adatok_cli.coding import Fill
+from adatok_cli.codec import memory
+from adatok_cli.codec.decoder import DecodeResult, DecodeSettings, decode_file, decode_frames
+from adatok_cli.codec.encoder import EncodeResult, EncodeSettings, encode_file, encode_frames, is_current
 from adatok_cli.container.summary import summarize
-from adatok_cli.decoder import DecodeResult, DecodeSettings, decode_file, decode_frames
-from adatok_cli.device import check_device, device_notices
-from adatok_cli.encoder import EncodeResult, EncodeSettings, encode_file, encode_frames, is_current
-from adatok_cli.errors import UsageError
-from adatok_cli.media import Colour, Frame, FrameShape, PixelFormat, Planes, VideoInfo
-from adatok_cli.pipeline import thread_count
-from adatok_cli.torch_guards import working_on
+from adatok_cli.core.coding import Fill
+from adatok_cli.core.device import check_device, device_notices
+from adatok_cli.core.errors import UsageError
+from adatok_cli.core.media import Colour, Frame, FrameShape, PixelFormat, Planes, VideoInfo
+from adatok_cli.core.threads import thread_count
+from adatok_cli.core.torch_guards import working_on
 from adatok_cli.video.pixels import Converter, format_name, picture_of, planes_of
 
 Result = TypeVar("Result", EncodeResult, DecodeResult)

@@ -8,16 +8,16 @@ from typing import BinaryIO
 
 import numpy as np
 
-from adatok_cli import memory
-from adatok_cli.access import model_files
 from adatok_cli.api.files import FilePath, Inpainting, Source, latents_of, open_file, past_the_end, warn_of_device
 from adatok_cli.backbones import without_weights
-from adatok_cli.coding import Fill
+from adatok_cli.codec import memory
+from adatok_cli.codec.runs import held_steps, range_end, step_masks
 from adatok_cli.container.header import Header
 from adatok_cli.container.reader import ContainerReader
-from adatok_cli.output import atomic_output
-from adatok_cli.pipeline import thread_count
-from adatok_cli.runs import held_steps, range_end, step_masks
+from adatok_cli.core.access import model_files
+from adatok_cli.core.coding import Fill
+from adatok_cli.core.output import atomic_output
+from adatok_cli.core.threads import thread_count
 
 Shapes = dict[str, tuple[int, ...]]
 

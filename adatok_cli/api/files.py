@@ -12,13 +12,13 @@ import numpy as np
 
 from adatok_cli.backbones import without_weights
 from adatok_cli.backbones.protocol import Backbone, Invertible
-from adatok_cli.coding import Fill, HeldStep
 from adatok_cli.container.header import Header
 from adatok_cli.container.reader import ContainerReader
-from adatok_cli.device import device_notices
-from adatok_cli.errors import UsageError, blaming
-from adatok_cli.pipeline import thread_count
-from adatok_cli.text import printable
+from adatok_cli.core.coding import Fill, HeldStep
+from adatok_cli.core.device import device_notices
+from adatok_cli.core.errors import UsageError, blaming
+from adatok_cli.core.text import printable
+from adatok_cli.core.threads import thread_count
 
 FilePath = str | os.PathLike[str]
 Source = FilePath | bytes | BinaryIO

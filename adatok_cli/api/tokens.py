@@ -11,12 +11,12 @@ from torch import Tensor
 
 from adatok_cli.api.files import Source, latents_of, naming, open_file, past_the_end
 from adatok_cli.backbones import without_weights
-from adatok_cli.coding import BackboneSpec, HeldStep
+from adatok_cli.codec.runs import held_steps
 from adatok_cli.container.header import Header
 from adatok_cli.container.index import Entry
-from adatok_cli.errors import UsageError
-from adatok_cli.runs import held_steps
-from adatok_cli.torch_guards import working_on
+from adatok_cli.core.coding import BackboneSpec, HeldStep
+from adatok_cli.core.errors import UsageError
+from adatok_cli.core.torch_guards import working_on
 
 
 @dataclass(frozen=True, eq=False)

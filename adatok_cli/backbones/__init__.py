@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import cast
 
 from adatok_cli.backbones.protocol import Backbone
-from adatok_cli.coding import BackboneSpec, Coding
-from adatok_cli.device import resolve_device
-from adatok_cli.errors import DamagedFileError, WeightsError
+from adatok_cli.core.coding import BackboneSpec, Coding
+from adatok_cli.core.device import resolve_device
+from adatok_cli.core.errors import DamagedFileError, WeightsError
 from adatok_cli.lite.backbone import Lite
 
 # The only names that a file's header can make adatok load: each stands for one fixed model.

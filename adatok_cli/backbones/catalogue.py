@@ -10,8 +10,8 @@ import torch
 
 from adatok_cli.backbones import NAMES, cosmos, diffusers_vae, omni
 from adatok_cli.backbones.pretrained import Autoencoder, Pretrained
-from adatok_cli.errors import UsageError, WeightsError
-from adatok_cli.torch_guards import building
+from adatok_cli.core.errors import UsageError, WeightsError
+from adatok_cli.core.torch_guards import building
 
 HUB_ID = re.compile(r"(?!.*(--|\.\.))\w([\w.-]*\w)?/\w([\w.-]{0,94}\w)?", re.ASCII)
 # Each name's repository, and the files to take from it.

@@ -16,7 +16,7 @@ from zipfile import BadZipFile, ZipFile
 import torch
 from torch import Tensor, nn
 
-from adatok_cli.errors import WeightsError
+from adatok_cli.core.errors import WeightsError
 
 STORAGE_TYPES = {"FloatStorage": torch.float32, "HalfStorage": torch.float16, "BFloat16Storage": torch.bfloat16}
 

@@ -13,8 +13,8 @@ from adatok_cli.backbones.checkpoint import require_tensors
 from adatok_cli.backbones.pretrained import Autoencoder, hash_weights
 from adatok_cli.backbones.tiles import Tiles
 from adatok_cli.backbones.windows import Windows
-from adatok_cli.coding import BackboneSpec
-from adatok_cli.errors import WeightsError
+from adatok_cli.core.coding import BackboneSpec
+from adatok_cli.core.errors import WeightsError
 
 FILES = ("config.json", "diffusion_pytorch_model.safetensors")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
-from adatok_cli.errors import WeightsError
+from adatok_cli.core.errors import WeightsError
 
 USE_A_COPY = "or pass --backbone with the path of a local copy"
 

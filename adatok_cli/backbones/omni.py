@@ -7,8 +7,8 @@ from adatok_cli.backbones.omni_network import FRAME_STRIDE, PIXEL_STRIDE, WINDOW
 from adatok_cli.backbones.pretrained import Autoencoder, hash_weights
 from adatok_cli.backbones.tiles import Tiles
 from adatok_cli.backbones.windows import Windows
-from adatok_cli.coding import BackboneSpec
-from adatok_cli.errors import WeightsError
+from adatok_cli.core.coding import BackboneSpec
+from adatok_cli.core.errors import WeightsError
 
 FILE = "imagenet_k600_vae.ckpt"
 TAU, STEP_PER_TAU = 1.2, 0.1  # the paper's tau

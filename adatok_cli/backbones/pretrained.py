@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from adatok_cli.backbones.tiles import Tiles, blend_tiles, scaled
 from adatok_cli.backbones.windows import Windows, slide
-from adatok_cli.coding import BackboneSpec
-from adatok_cli.errors import AdatokError, WeightsError
-from adatok_cli.media import FrameShape, Planes
-from adatok_cli.torch_guards import GuardedOperations, working_on
+from adatok_cli.core.coding import BackboneSpec
+from adatok_cli.core.errors import AdatokError, WeightsError
+from adatok_cli.core.media import FrameShape, Planes
+from adatok_cli.core.torch_guards import GuardedOperations, working_on
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 
-from adatok_cli.coding import BackboneSpec
-from adatok_cli.media import FrameShape, Planes
+from adatok_cli.core.coding import BackboneSpec
+from adatok_cli.core.media import FrameShape, Planes
 
 if TYPE_CHECKING:
     import torch

@@ -9,7 +9,7 @@ from functools import partial
 from adatok_cli.batch.executors import JobProgress, Work, run_job
 from adatok_cli.batch.outcome import Outcome
 from adatok_cli.batch.plan import Job
-from adatok_cli.errors import AdatokError, UsageError
+from adatok_cli.core.errors import AdatokError, UsageError
 
 CONNECT_SECONDS = 10
 

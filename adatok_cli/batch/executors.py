@@ -12,13 +12,13 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.sharedctypes import RawArray
 from typing import Any, Protocol
 
-from adatok_cli import memory
-from adatok_cli.access import is_pipe
 from adatok_cli.batch.outcome import Outcome, attempt
 from adatok_cli.batch.plan import Job
-from adatok_cli.headroom import Share, machine_bytes
-from adatok_cli.pipeline import Progress
-from adatok_cli.recording import STOP_SIGNALS
+from adatok_cli.codec import memory
+from adatok_cli.codec.recording import STOP_SIGNALS
+from adatok_cli.core.access import is_pipe
+from adatok_cli.core.headroom import Share, machine_bytes
+from adatok_cli.core.threads import Progress
 
 Work = Callable[[Job, Progress], Outcome]  # picklable: it is sent to the workers
 JobProgress = Callable[[Job, int, int | None], None]

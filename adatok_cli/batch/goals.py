@@ -1,7 +1,7 @@
 """The targets that tau can be found for, as `encode` and `calibrate` take them."""
 
 from adatok_cli.container.header import Goal
-from adatok_cli.errors import UsageError
+from adatok_cli.core.errors import UsageError
 
 
 def choose_goal(keep_rate: float | None, psnr_db: float | None, bits_per_second: float | None) -> Goal | None:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from adatok_cli.container import TOKEN_SUFFIX
-from adatok_cli.errors import AdatokError, UsageError
-from adatok_cli.text import counted
+from adatok_cli.core.errors import AdatokError, UsageError
+from adatok_cli.core.text import counted
 
 PIPE = "-"
 # Only for picking files out of folders. A file that is named is judged by its content.

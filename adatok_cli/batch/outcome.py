@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from adatok_cli.device import device_notices
-from adatok_cli.errors import AdatokError, CutShortError, UsageError
+from adatok_cli.core.device import device_notices
+from adatok_cli.core.errors import AdatokError, CutShortError, UsageError
 
 
 @dataclass(frozen=True)

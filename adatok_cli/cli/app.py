@@ -10,7 +10,7 @@ from typer.core import TyperGroup, TyperOption
 from adatok_cli.batch.outcome import describe_error
 from adatok_cli.cli import calibrate, compare, decode, encode, export, inspect, train
 from adatok_cli.cli.console import complain, discard, emit
-from adatok_cli.errors import AdatokError, UsageError
+from adatok_cli.core.errors import AdatokError, UsageError
 
 BROKEN_PIPE_EXIT = 141  # as a shell reports a program that SIGPIPE ended
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from adatok_cli.access import File, identity_of
 from adatok_cli.batch.cluster import run_on_cluster
 from adatok_cli.batch.executors import Executor, Work, run_in_processes, run_in_turn
 from adatok_cli.batch.inputs import PIPE, find_inputs
@@ -19,8 +18,9 @@ from adatok_cli.cli.progress import Update, progress_bar
 from adatok_cli.cli.report import Report
 from adatok_cli.cli.runtime import prepare_run
 from adatok_cli.cli.values import Shard
-from adatok_cli.errors import UsageError
-from adatok_cli.pipeline import Progress, thread_count
+from adatok_cli.core.access import File, identity_of
+from adatok_cli.core.errors import UsageError
+from adatok_cli.core.threads import Progress, thread_count
 
 
 def gather_inputs(

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from adatok_cli.access import model_files
 from adatok_cli.batch.inputs import PIPE, VIDEO_SUFFIXES
 from adatok_cli.batch.outcome import Outcome, attempt
 from adatok_cli.cli import options
@@ -16,13 +15,14 @@ from adatok_cli.cli.console import emit, emit_table
 from adatok_cli.cli.progress import progress_bar
 from adatok_cli.cli.report import Report
 from adatok_cli.cli.runtime import prepare_run
-from adatok_cli.errors import UsageError
-from adatok_cli.output import check_target
-from adatok_cli.text import counted, format_bitrate, format_bytes, format_seconds
+from adatok_cli.core.access import model_files
+from adatok_cli.core.errors import UsageError
+from adatok_cli.core.output import check_target
+from adatok_cli.core.text import counted, format_bitrate, format_bytes, format_seconds
 
 if TYPE_CHECKING:
+    from adatok_cli.codec.encoder import EncodeSettings
     from adatok_cli.container.header import Goal
-    from adatok_cli.encoder import EncodeSettings
 
 
 def calibrate(
@@ -55,7 +55,7 @@ def calibrate(
     """Find the one tau that gives a keep rate, a PSNR or a bit rate over all the videos."""
     prepare_run(threads, device, quiet=quiet)
     from adatok_cli.batch.goals import choose_goal
-    from adatok_cli.encoder import EncodeSettings
+    from adatok_cli.codec.encoder import EncodeSettings
 
     if not (goal := choose_goal(keep_rate, psnr, bitrate)):
         raise UsageError("calibrate needs a target; give --keep-rate, --psnr or --bitrate")
@@ -101,7 +101,7 @@ def _search(
     force: bool,
     quiet: bool,
 ) -> Outcome:
-    from adatok_cli import calibration
+    from adatok_cli.calibration import estimate
     from adatok_cli.plots.figure import check_plot_target
     from adatok_cli.plots.sweep import plot_sweep
 
@@ -109,7 +109,7 @@ def _search(
         check_plot_target(plot, force=force, inputs=sources)
     with progress_bar("calibrating", "trials", quiet=quiet) as update:
         trials = count(1)
-        found = calibration.calibrate(
+        found = estimate.calibrate(
             sources, goal, settings, sweep=bool(plot), progress=lambda _: update(next(trials), None)
         )
     if plot:

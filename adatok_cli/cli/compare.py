@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from adatok_cli.access import model_files
 from adatok_cli.batch.outcome import Outcome, attempt
 from adatok_cli.cli import options
 from adatok_cli.cli.batches import refuse_printing_into
@@ -15,8 +14,9 @@ from adatok_cli.cli.console import emit_table
 from adatok_cli.cli.progress import progress_bar
 from adatok_cli.cli.report import Report
 from adatok_cli.cli.runtime import prepare_run
-from adatok_cli.pipeline import thread_count
-from adatok_cli.text import format_bytes
+from adatok_cli.core.access import model_files
+from adatok_cli.core.text import format_bytes
+from adatok_cli.core.threads import thread_count
 
 HEADINGS = ["file", "size", "of source", "bits/pixel", "PSNR", "SSIM", "VMAF"]
 
@@ -38,8 +38,8 @@ def compare(
     refuse_printing_into([source, *files, *model_files(lit, backbone)])
     prepare_run(threads, device, quiet=quiet)
     from adatok_cli import comparison
-    from adatok_cli.decoder import DecodeSettings
-    from adatok_cli.needs import require_to_compare
+    from adatok_cli.codec.decoder import DecodeSettings
+    from adatok_cli.codec.needs import require_to_compare
 
     settings = DecodeSettings(fill=fill, lit=lit, fast=fast, backbone=backbone, device=device, threads=threads)
 

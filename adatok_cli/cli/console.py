@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
-from adatok_cli.text import printable
+from adatok_cli.core.text import printable
 
 
 class Unfailing:

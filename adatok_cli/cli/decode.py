@@ -12,8 +12,8 @@ from adatok_cli.batch.plan import decoded_name
 from adatok_cli.cli import options
 from adatok_cli.cli.batches import Batch, gather_inputs
 from adatok_cli.container import TOKEN_SUFFIX
-from adatok_cli.errors import UsageError
-from adatok_cli.text import counted, format_bytes
+from adatok_cli.core.errors import UsageError
+from adatok_cli.core.text import counted, format_bytes
 
 
 def decode(
@@ -56,7 +56,7 @@ def decode(
 ) -> int:
     """Turn .adatok files into videos: a.mp4.adatok becomes a.decoded.mp4."""
     from adatok_cli.batch.decoding import decode_job
-    from adatok_cli.decoder import DecodeSettings
+    from adatok_cli.codec.decoder import DecodeSettings
     from adatok_cli.video.writer import check_output
 
     if lit and (fast or fill == "copy"):

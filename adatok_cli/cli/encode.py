@@ -12,8 +12,8 @@ from adatok_cli.batch.plan import encoded_name
 from adatok_cli.cli import options
 from adatok_cli.cli.batches import Batch, gather_inputs
 from adatok_cli.cli.report import share_of_source
-from adatok_cli.errors import UsageError
-from adatok_cli.text import counted, format_bitrate, format_bytes
+from adatok_cli.core.errors import UsageError
+from adatok_cli.core.text import counted, format_bitrate, format_bytes
 
 
 def encode(
@@ -59,7 +59,7 @@ def encode(
     from adatok_cli.backbones import load_backbone
     from adatok_cli.batch.encoding import encode_job
     from adatok_cli.batch.goals import choose_goal
-    from adatok_cli.encoder import EncodeSettings
+    from adatok_cli.codec.encoder import EncodeSettings
 
     goal = choose_goal(keep_rate, psnr, bitrate)
     if goal and tau is not None:

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from adatok_cli.access import model_files
 from adatok_cli.batch.inputs import PIPE
 from adatok_cli.batch.outcome import Outcome, attempt
 from adatok_cli.cli import options
@@ -15,8 +14,9 @@ from adatok_cli.cli.console import say
 from adatok_cli.cli.report import Report
 from adatok_cli.cli.runtime import prepare_run
 from adatok_cli.container import TOKEN_SUFFIX
-from adatok_cli.errors import UsageError
-from adatok_cli.text import format_bytes
+from adatok_cli.core.access import model_files
+from adatok_cli.core.errors import UsageError
+from adatok_cli.core.text import format_bytes
 
 
 def export(

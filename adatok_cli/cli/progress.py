@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TextIO, cast
 
 from adatok_cli.cli.console import Unfailing, say
-from adatok_cli.text import format_seconds, printable
+from adatok_cli.core.text import format_seconds, printable
 
 Update = Callable[[float, float | None], None]  # how much is done, and of how much if that is known
 

@@ -6,8 +6,8 @@ import platform
 from functools import cache
 
 from adatok_cli.cli.console import say
-from adatok_cli.device import check_device
-from adatok_cli.pipeline import thread_count
+from adatok_cli.core.device import check_device
+from adatok_cli.core.threads import thread_count
 
 _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -2, -3, -8  # from malloc.h
 

@@ -7,11 +7,11 @@ from itertools import chain
 import numpy as np
 
 from adatok_cli.backbones.protocol import Backbone, Invertible
-from adatok_cli.coding import BackboneSpec, CodedSpan, Coding, HeldStep, Tools
-from adatok_cli.errors import UsageError
+from adatok_cli.core.coding import BackboneSpec, CodedSpan, Coding, HeldStep, Tools
+from adatok_cli.core.errors import UsageError
+from adatok_cli.core.media import FrameShape, Planes
 from adatok_cli.lite.format import priors
 from adatok_cli.lite.picture import Picture, layout_for
-from adatok_cli.media import FrameShape, Planes
 from adatok_cli.tokens.last_kept import LastKept
 from adatok_cli.tokens.latents import Float16Storage, QuantisedStorage
 from adatok_cli.tokens.loop import Loop, one_ahead

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import zstandard
 
 from adatok_cli.container.header import FORMAT_VERSION
-from adatok_cli.errors import DamagedFileError, FormatError
+from adatok_cli.core.errors import DamagedFileError, FormatError
 
 # Both marks begin skippable frames, which zstd passes over.
 _SIGNATURE = struct.pack("<II6s", 0x184D2A5A, 7, b"adatok")

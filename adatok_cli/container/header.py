@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
-from adatok_cli.coding import MAX_SPAN_STEPS, BackboneSpec, Coding
-from adatok_cli.errors import FormatError, UsageError
-from adatok_cli.media import MAX_FRAME_PIXELS, VideoInfo
+from adatok_cli.core.coding import MAX_SPAN_STEPS, BackboneSpec, Coding
+from adatok_cli.core.errors import FormatError, UsageError
+from adatok_cli.core.media import MAX_FRAME_PIXELS, VideoInfo
 
 FORMAT_VERSION = 2  # what is written. An earlier version is this one with the newer fields at their defaults
 

@@ -10,8 +10,8 @@ import numpy as np
 from adatok_cli.container.framing import FRAME_OVERHEAD_BYTES
 from adatok_cli.container.header import Header
 from adatok_cli.container.segment import MAX_FRAMES, MAX_TICKS, Segment
-from adatok_cli.errors import DamagedFileError
-from adatok_cli.media import SoundForm
+from adatok_cli.core.errors import DamagedFileError
+from adatok_cli.core.media import SoundForm
 
 PARTS = ("tokens", "masks", "motion", "sound")
 # A shorter file is quick to read whole, and would feel the bytes of a second copy of its kept counts.

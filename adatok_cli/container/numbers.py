@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from adatok_cli.errors import DamagedFileError
+from adatok_cli.core.errors import DamagedFileError
 
 MAX_ENTRIES = 1 << 16  # of all lists and maps under one cursor, since a byte of file can become a Python object
 _RICE_PARAMETER_BITS = 5

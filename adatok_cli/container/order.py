@@ -1,9 +1,9 @@
 """Checks that segments follow on from each other. Each has a checksum, but that says nothing of its place."""
 
-from adatok_cli.coding import BackboneSpec
 from adatok_cli.container.index import Entry
 from adatok_cli.container.segment import Segment, TimedSpan
-from adatok_cli.errors import DamagedFileError
+from adatok_cli.core.coding import BackboneSpec
+from adatok_cli.core.errors import DamagedFileError
 
 
 class Order:

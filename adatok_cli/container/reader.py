@@ -14,7 +14,7 @@ from adatok_cli.container.index import Entry, Index, Indexer
 from adatok_cli.container.numbers import Cursor
 from adatok_cli.container.order import Order
 from adatok_cli.container.segment import Segment, SegmentLayout
-from adatok_cli.errors import DamagedFileError, UsageError
+from adatok_cli.core.errors import DamagedFileError, UsageError
 
 TokenFile = Path | bytes | BinaryIO
 Record = TypeVar("Record")

@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origi
 import numpy as np
 
 from adatok_cli.container.numbers import Cursor, blob, column, signed, unsigned
-from adatok_cli.errors import DamagedFileError, FormatError, UsageError
+from adatok_cli.core.errors import DamagedFileError, FormatError, UsageError
 
 Record = TypeVar("Record")
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
-from adatok_cli.coding import MAX_SPAN_STEPS, MAX_SPAN_VALUES, CodedSpan
 from adatok_cli.container import records
 from adatok_cli.container.header import Header
 from adatok_cli.container.numbers import Cursor, blob, repeats, rice, unsigned
-from adatok_cli.errors import DamagedFileError
-from adatok_cli.media import Packet
+from adatok_cli.core.coding import MAX_SPAN_STEPS, MAX_SPAN_VALUES, CodedSpan
+from adatok_cli.core.errors import DamagedFileError
+from adatok_cli.core.media import Packet
 
 MAX_FRAMES = 1 << 31
 MAX_TICKS = 1 << 60

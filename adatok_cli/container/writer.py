@@ -10,8 +10,8 @@ from adatok_cli.container.index import Indexer, as_stored
 from adatok_cli.container.numbers import Cursor
 from adatok_cli.container.segment import Segment, SegmentLayout, TimedSpan
 from adatok_cli.container.summary import Summary
-from adatok_cli.errors import DamagedFileError, FormatError
-from adatok_cli.media import Packet
+from adatok_cli.core.errors import DamagedFileError, FormatError
+from adatok_cli.core.media import Packet
 
 
 class ContainerWriter:

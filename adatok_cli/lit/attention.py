@@ -5,7 +5,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from adatok_cli.torch_guards import attention
+from adatok_cli.core.torch_guards import attention
 
 HEAD_WIDTH = 32
 RADIUS_TOKENS = 2

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from adatok_cli.backbones.protocol import Invertible
-from adatok_cli.coding import BackboneSpec, Coding, HeldStep
+from adatok_cli.core.coding import BackboneSpec, Coding, HeldStep
 from adatok_cli.lit.canvas import Canvas, Images, PixelCanvas
 from adatok_cli.lit.flow import blur, warp
 from adatok_cli.lite.picture import Picture

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from adatok_cli.backbones.protocol import Backbone, Invertible
-from adatok_cli.coding import HeldStep
+from adatok_cli.core.coding import HeldStep
 from adatok_cli.lit.flow import estimate_flow, halve
 from adatok_cli.lite.picture import SAMPLE_MAX, TOKEN_PIXELS, Picture, layout_for
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from adatok_cli.backbones.protocol import Backbone, Invertible
-from adatok_cli.coding import BackboneSpec, Coding
+from adatok_cli.core.coding import BackboneSpec, Coding
 from adatok_cli.lit.candidates import CANDIDATES, LOOK_AHEAD_STEPS, Guesses
 from adatok_cli.lite.picture import BLOCK_SIDES
 

@@ -14,12 +14,12 @@ from safetensors.torch import load_file, save
 from torch import nn
 
 from adatok_cli.backbones.protocol import Backbone, Invertible
-from adatok_cli.errors import UsageError, WeightsError
+from adatok_cli.core.errors import UsageError, WeightsError
+from adatok_cli.core.torch_guards import building, working_on
+from adatok_cli.core.weights import shipped_path
 from adatok_cli.lit.features import bands_for
 from adatok_cli.lit.model import SIZES, Lit, LitConfig
 from adatok_cli.lit.restorer import Restorer
-from adatok_cli.torch_guards import building, working_on
-from adatok_cli.weights import shipped_path
 
 Network = TypeVar("Network", bound=nn.Module)
 

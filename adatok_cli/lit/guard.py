@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from adatok_cli.coding import HeldStep
+from adatok_cli.core.coding import HeldStep
 
 # Details come in crowds, and one that survived coding has no guard of its own. So beside a guarded token, a change of
 # more than this share of a token's contrast is taken to remove one.

@@ -11,7 +11,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from adatok_cli.errors import AdatokError
+from adatok_cli.core.errors import AdatokError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

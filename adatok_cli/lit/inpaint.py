@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from adatok_cli.backbones.protocol import Backbone, Invertible
-from adatok_cli.coding import Coding, HeldStep
+from adatok_cli.core.coding import Coding, HeldStep
+from adatok_cli.core.torch_guards import working_on
 from adatok_cli.lit.candidates import Guesses, unit_for
 from adatok_cli.lit.features import Describer, bands_for, describe
 from adatok_cli.lit.hardware import batch_steps, fast_precision, in_batches, upload
 from adatok_cli.lit.model import Lit, Memory, correction, within_bound
 from adatok_cli.lite.picture import SAMPLE_MAX, SAMPLE_MIDDLE
-from adatok_cli.torch_guards import working_on
 
 CPU_BATCH_TOKENS = 1 << 13
 # LIT writes a channel's own value in units of tau. Past this many default taus, that unit would dwarf the latents.

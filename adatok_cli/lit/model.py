@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from adatok_cli.core.torch_guards import pad
 from adatok_cli.lit.attention import HISTORY_STEPS, attend_in_space, attend_in_time
 from adatok_cli.lit.candidates import CANDIDATES
 from adatok_cli.lit.features import Bands, feature_count
-from adatok_cli.torch_guards import pad
 
 # Width, blocks, and the width inside each block's MLP.
 SIZES = {"small": (64, 4, 128), "paper": (192, 6, 768)}

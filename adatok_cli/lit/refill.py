@@ -4,8 +4,10 @@ from collections.abc import Generator, Iterable
 from contextlib import ExitStack
 
 from adatok_cli.backbones.protocol import Backbone
-from adatok_cli.coding import Coding, Fill, HeldStep
-from adatok_cli.device import resolve_device
+from adatok_cli.core.coding import Coding, Fill, HeldStep
+from adatok_cli.core.device import resolve_device
+from adatok_cli.core.threads import prefetch
+from adatok_cli.core.torch_guards import with_plain_settings
 from adatok_cli.lit.candidates import guess_run
 from adatok_cli.lit.canvas import canvas_for
 from adatok_cli.lit.files import load_lit, load_restorer
@@ -13,8 +15,6 @@ from adatok_cli.lit.guard import Guard
 from adatok_cli.lit.inpaint import Inpainter
 from adatok_cli.lit.restore import restore_run
 from adatok_cli.lit.restorer import Restorable
-from adatok_cli.pipeline import prefetch
-from adatok_cli.torch_guards import with_plain_settings
 
 # The networks measure in units of tau. Under this they have nothing to add, and their inputs would overflow float32.
 LEAST_TAU = 1e-6

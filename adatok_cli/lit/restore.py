@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from adatok_cli.coding import BackboneSpec, Coding, HeldStep
+from adatok_cli.core.coding import BackboneSpec, Coding, HeldStep
+from adatok_cli.core.torch_guards import working_on
 from adatok_cli.lit.hardware import batch_steps, in_batches, side_by_side, upload
 from adatok_cli.lit.restorer import (
     CELL_VALUES,
@@ -21,7 +22,6 @@ from adatok_cli.lit.restorer import (
     to_cells,
 )
 from adatok_cli.lite.picture import SAMPLE_MAX, SAMPLE_MIDDLE
-from adatok_cli.torch_guards import working_on
 
 CPU_STRIP_TOKENS = 2000  # keeps a strip's activations in the cache, and the memory flat at any frame size
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from adatok_cli.coding import BackboneSpec, Coding, HeldStep
+from adatok_cli.core.coding import BackboneSpec, Coding, HeldStep
 from adatok_cli.lit.hardware import fast_precision
 from adatok_cli.lite.dct import dct_basis
 from adatok_cli.lite.picture import SAMPLE_MIDDLE, Layout, Picture

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from adatok_cli.coding import BackboneSpec
+from adatok_cli.core.coding import BackboneSpec
+from adatok_cli.core.media import FrameShape, Planes
 from adatok_cli.lite.picture import BLOCK_SIDES, SAMPLE_MIDDLE, TOKEN_PIXELS, Picture, layout_for
-from adatok_cli.media import FrameShape, Planes
 
 
 def _channel_scales() -> np.ndarray:

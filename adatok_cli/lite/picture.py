@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adatok_cli.media import FrameShape, Planes
+from adatok_cli.core.media import FrameShape, Planes
 
 TOKEN_PIXELS = 16
 BLOCK_SIDES = (TOKEN_PIXELS, TOKEN_PIXELS // 2, TOKEN_PIXELS // 2)  # of a token in Y, U and V

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from adatok_cli.coding import Coding, HeldStep
-from adatok_cli.errors import DamagedFileError
+from adatok_cli.core.coding import Coding, HeldStep
+from adatok_cli.core.errors import DamagedFileError
 from adatok_cli.kernels.range_coder import WEIGHT, finish_encoding
 from adatok_cli.lite.format import block_syntax as syntax
 from adatok_cli.lite.format import priors

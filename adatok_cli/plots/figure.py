@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from adatok_cli.errors import UsageError
-from adatok_cli.output import atomic_output, check_target
-from adatok_cli.text import printable
+from adatok_cli.core.errors import UsageError
+from adatok_cli.core.output import atomic_output, check_target
+from adatok_cli.core.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from adatok_cli.calibration import Calibration, Point
+from adatok_cli.calibration.estimate import Calibration, Point
 from adatok_cli.plots.figure import ACCENT_COLOUR, MAIN_COLOUR, saved_figure
 
 

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from adatok_cli.codec.runs import step_masks
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.summary import Summary
+from adatok_cli.core.text import format_bytes
 from adatok_cli.plots.figure import ACCENT_COLOUR, MAIN_COLOUR, PALE_COLOUR, check_plot_target, saved_figure
-from adatok_cli.runs import step_masks
-from adatok_cli.text import format_bytes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from adatok_cli.coding import MAX_SPAN_VALUES
+from adatok_cli.core.coding import MAX_SPAN_VALUES
 from adatok_cli.tokens.protocol import Coded, Overdue, Plan, Slot, never
 
 SPAN_STEPS = 16

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adatok_cli.coding import BackboneSpec, HeldStep
-from adatok_cli.errors import DamagedFileError, WeightsError
+from adatok_cli.core.coding import BackboneSpec, HeldStep
+from adatok_cli.core.errors import DamagedFileError, WeightsError
 from adatok_cli.kernels.compiling import kernel
 from adatok_cli.kernels.range_coder import (
     MAX_COUNT,

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from adatok_cli.coding import MAX_SPAN_STEPS, CodedSpan, HeldStep
-from adatok_cli.errors import DamagedFileError
+from adatok_cli.core.coding import MAX_SPAN_STEPS, CodedSpan, HeldStep
+from adatok_cli.core.errors import DamagedFileError
 from adatok_cli.tokens.masks import CodedMasks, PackedMasks
 from adatok_cli.tokens.protocol import Coded, Overdue, Plan, Reference, Slot, Storage, anchors_after, never
 from adatok_cli.tokens.workers import Workers

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from adatok_cli.errors import DamagedFileError
+from adatok_cli.core.errors import DamagedFileError
 from adatok_cli.kernels.compiling import inner, kernel
 from adatok_cli.kernels.range_coder import Coder, Contexts, code_bit, finish_encoding
 from adatok_cli.lite.format.priors import prior_model

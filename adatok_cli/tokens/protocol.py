@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from adatok_cli.coding import HeldStep
+from adatok_cli.core.coding import HeldStep
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from adatok_cli.coding import check_tau
-from adatok_cli.errors import UsageError
+from adatok_cli.core.coding import check_tau
+from adatok_cli.core.errors import UsageError
 
 if TYPE_CHECKING:
     import torch

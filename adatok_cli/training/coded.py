@@ -7,8 +7,8 @@ import torch
 
 from adatok_cli.backbones.protocol import Backbone
 from adatok_cli.codec.stream import decode_run, encode_latents, encode_run
-from adatok_cli.coding import BackboneSpec, Coding, HeldStep
-from adatok_cli.media import FrameShape, Planes
+from adatok_cli.core.coding import BackboneSpec, Coding, HeldStep
+from adatok_cli.core.media import FrameShape, Planes
 from adatok_cli.tokens.rule import temporal_l1_mask
 
 TAU_FACTORS = (0.35, 4.5)  # over the default: a little past the range that people use

@@ -6,15 +6,15 @@ import numpy as np
 
 from adatok_cli.backbones.protocol import Backbone, Invertible
 from adatok_cli.codec.stream import choose_coding
-from adatok_cli.coding import HeldStep
+from adatok_cli.core.coding import HeldStep
+from adatok_cli.core.media import FrameShape, Planes
+from adatok_cli.core.quality import Psnr
 from adatok_cli.lit.candidates import guess_run
 from adatok_cli.lit.canvas import canvas_for
 from adatok_cli.lit.inpaint import Inpainter
 from adatok_cli.lit.model import Lit
 from adatok_cli.lit.restore import restore_run
 from adatok_cli.lit.restorer import Restorer
-from adatok_cli.media import FrameShape, Planes
-from adatok_cli.quality import Psnr
 from adatok_cli.training.coded import held_from_frames, held_from_latents, tau_keeping
 
 PAPER_KEEP_RATE = 0.62

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from adatok_cli.backbones.protocol import Backbone
-from adatok_cli.errors import blaming
-from adatok_cli.media import FrameShape, PixelFormat, Planes
-from adatok_cli.output import atomic_output
+from adatok_cli.core.errors import blaming
+from adatok_cli.core.media import FrameShape, PixelFormat, Planes
+from adatok_cli.core.output import atomic_output
 from adatok_cli.video.reader import VideoReader
 
 # A few long videos are cut in several places, so that there are about this many excerpts to learn from.

@@ -9,14 +9,14 @@ from typing import Literal
 import numpy as np
 import torch
 
-from adatok_cli.access import is_pipe, model_files
 from adatok_cli.backbones import load_backbone
 from adatok_cli.backbones.protocol import Backbone, Invertible
-from adatok_cli.device import resolve_device
-from adatok_cli.errors import UsageError
+from adatok_cli.core.access import is_pipe, model_files
+from adatok_cli.core.device import resolve_device
+from adatok_cli.core.errors import UsageError
+from adatok_cli.core.output import atomic_output, check_target, make_folder
 from adatok_cli.lit.files import config_for, serialise
 from adatok_cli.lit.model import Lit
-from adatok_cli.output import atomic_output, check_target, make_folder
 from adatok_cli.training.evaluation import gains_db
 from adatok_cli.training.excerpts import Framing, VideoExcerpt, cached_latents, digest, plan_excerpts, read_excerpt
 from adatok_cli.training.lit_task import LitTask

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from adatok_cli.backbones.protocol import Backbone, Invertible, Renderable
 from adatok_cli.codec.stream import choose_coding
-from adatok_cli.coding import BackboneSpec, Coding, HeldStep
+from adatok_cli.core.coding import BackboneSpec, Coding, HeldStep
 from adatok_cli.lit.candidates import guess_run, unit_for
 from adatok_cli.lit.canvas import Canvas, LatentCanvas, canvas_for
 from adatok_cli.lit.features import Bands, Describer, bands_for, channel_bands, describe

@@ -12,8 +12,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from adatok_cli.errors import AdatokError, WeightsError
-from adatok_cli.output import atomic_output
+from adatok_cli.core.errors import AdatokError, WeightsError
+from adatok_cli.core.output import atomic_output
 from adatok_cli.training.optimiser import Soap
 
 PREPARING_SHARE = 0.3  # of the time, unless the pool fills sooner

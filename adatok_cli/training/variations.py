@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from adatok_cli.backbones.protocol import Backbone
+from adatok_cli.core.media import FrameShape, Planes
 from adatok_cli.lite.picture import TOKEN_PIXELS
-from adatok_cli.media import FrameShape, Planes
 from adatok_cli.training.screens import screen_clip
 
 STILL_SHARE, CUT_SHARE, SCREEN_SHARE, NOISY_SHARE = 0.04, 0.06, 0.2, 0.15

@@ -7,7 +7,7 @@ import av
 from av.container import InputContainer, OutputContainer
 from av.stream import AttachmentStream, Disposition, Stream
 
-from adatok_cli.media import Attachment
+from adatok_cli.core.media import Attachment
 from adatok_cli.video.describe import kept_tags
 from adatok_cli.video.streams import codec_of
 

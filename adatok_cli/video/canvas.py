@@ -9,8 +9,8 @@ import av
 import numpy as np
 from PIL import Image
 
-from adatok_cli.errors import VideoError
-from adatok_cli.media import MAX_FRAME_PIXELS, Colour, FrameShape, PixelFormat, Planes
+from adatok_cli.core.errors import VideoError
+from adatok_cli.core.media import MAX_FRAME_PIXELS, Colour, FrameShape, PixelFormat, Planes
 from adatok_cli.video import describe
 from adatok_cli.video.declared import Crop, Declared, PixelAspects
 from adatok_cli.video.geometry import OFFSETS, Offset, Orientation, resite

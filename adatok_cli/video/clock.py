@@ -8,7 +8,7 @@ from itertools import takewhile
 
 import av
 
-from adatok_cli.media import SoundForm, Track
+from adatok_cli.core.media import SoundForm, Track
 
 VIDEO = -1  # the lane of the pictures. That of a track is its number
 MADE_FOR_JOINING = {"mpegts", "mpeg"}

@@ -7,7 +7,7 @@ from typing import cast
 import av
 from av.container import OutputContainer
 
-from adatok_cli.media import Track
+from adatok_cli.core.media import Track
 from adatok_cli.video.forms import channels_of
 
 _BITS_PER_SECOND_PER_CHANNEL = 96_000

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import av
 
-from adatok_cli.errors import VideoError
+from adatok_cli.core.errors import VideoError
 
 _MOST_SPANS_NAMED = 5
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import av
 
-from adatok_cli.media import ChromaSiting
+from adatok_cli.core.media import ChromaSiting
 from adatok_cli.video.pixels import Filter
 
 # Matroska's element ids.

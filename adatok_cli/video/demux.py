@@ -10,8 +10,8 @@ from typing import BinaryIO, cast
 import av
 from av.stream import Stream
 
-from adatok_cli.errors import VideoError
-from adatok_cli.media import SoundForm, Track
+from adatok_cli.core.errors import VideoError
+from adatok_cli.core.media import SoundForm, Track
 from adatok_cli.video.clock import MADE_FOR_JOINING, VIDEO, Read
 from adatok_cli.video.forms import FormWatcher, first_form
 from adatok_cli.video.joins import HEAD_BYTES, can_be_joined, pieces, program_stream_starts

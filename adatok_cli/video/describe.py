@@ -10,7 +10,7 @@ from av.container import InputContainer
 from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import ColorRange
 
-from adatok_cli.media import UNTAGGED, Chapter, FieldOrder
+from adatok_cli.core.media import UNTAGGED, Chapter, FieldOrder
 from adatok_cli.video.geometry import Orientation
 from adatok_cli.video.pixels import is_rgb
 

@@ -9,8 +9,8 @@ import av
 from av.codec.context import Flags, ThreadType
 from av.container import OutputContainer
 
-from adatok_cli.errors import UsageError, VideoError
-from adatok_cli.media import MAX_FRAME_PIXELS, Colour, PixelFormat, Planes, VideoInfo
+from adatok_cli.core.errors import UsageError, VideoError
+from adatok_cli.core.media import MAX_FRAME_PIXELS, Colour, PixelFormat, Planes, VideoInfo
 from adatok_cli.video.pixels import MOST_THREADS, Filter, Painter, at_depth, tag_colour, with_matrix
 from adatok_cli.video.scheduling import keeping_priority
 

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO, cast
 import av
 from av.container import InputContainer, OutputContainer
 
-from adatok_cli.errors import VideoError
-from adatok_cli.media import MAX_FRAME_PIXELS
+from adatok_cli.core.errors import VideoError
+from adatok_cli.core.media import MAX_FRAME_PIXELS
 
 # Playlists and name patterns (image2) are left out: they open other files.
 _VIDEO_FORMATS = (

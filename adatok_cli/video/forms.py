@@ -6,7 +6,7 @@ from fractions import Fraction
 import av
 from av.stream import Stream
 
-from adatok_cli.media import SoundForm
+from adatok_cli.core.media import SoundForm
 
 
 def first_form(stream: Stream, packet: av.Packet | None) -> SoundForm | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from adatok_cli.media import ChromaSiting, Planes
+from adatok_cli.core.media import ChromaSiting, Planes
 
 # Where the first chroma sample of 4:2:0 lies, in pixels to the right of and below the first luma sample.
 Offset = tuple[float, float]

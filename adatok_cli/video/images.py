@@ -10,8 +10,8 @@ from pathlib import Path
 
 import av
 
-from adatok_cli.errors import VideoError
-from adatok_cli.media import Frame, PixelFormat, VideoInfo
+from adatok_cli.core.errors import VideoError
+from adatok_cli.core.media import Frame, PixelFormat, VideoInfo
 from adatok_cli.video.damage import Damage
 from adatok_cli.video.ffmpeg import open_input
 from adatok_cli.video.pixels import WIDE_PRIMARIES, Painter, tag_colour

@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 import av
 
-from adatok_cli.errors import VideoError
-from adatok_cli.media import Frame, Packet, PixelFormat, VideoInfo
+from adatok_cli.core.errors import VideoError
+from adatok_cli.core.media import Frame, Packet, PixelFormat, VideoInfo
 from adatok_cli.video.attachments import attach
 from adatok_cli.video.data import GOPRO, rename_data_streams
 from adatok_cli.video.encoders import VideoTrack

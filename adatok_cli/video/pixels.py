@@ -9,7 +9,7 @@ import av
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
-from adatok_cli.media import HDR_TRANSFERS, UNTAGGED, Colour, PixelFormat, Planes, VideoInfo
+from adatok_cli.core.media import HDR_TRANSFERS, UNTAGGED, Colour, PixelFormat, Planes, VideoInfo
 from adatok_cli.video.geometry import OFFSETS, resite
 
 MOST_THREADS = 16  # x265 refuses more, and FFmpeg's other parts gain nothing but memory from them

@@ -10,8 +10,8 @@ from typing import BinaryIO
 
 import av
 
-from adatok_cli.errors import VideoError
-from adatok_cli.media import MAX_FRAME_PIXELS, FrameShape
+from adatok_cli.core.errors import VideoError
+from adatok_cli.core.media import MAX_FRAME_PIXELS, FrameShape
 from adatok_cli.video.ffmpeg import open_input
 from adatok_cli.video.images import numbered_images
 from adatok_cli.video.source import DEFAULT_RATE

@@ -10,9 +10,9 @@ from typing import BinaryIO, Self
 
 import av
 
-from adatok_cli.errors import VideoError
-from adatok_cli.media import Frame, Packet, PixelFormat, VideoInfo
-from adatok_cli.timecode import with_timecode_moved
+from adatok_cli.core.errors import VideoError
+from adatok_cli.core.media import Frame, Packet, PixelFormat, VideoInfo
+from adatok_cli.core.timecode import with_timecode_moved
 from adatok_cli.video import describe, timeline
 from adatok_cli.video.canvas import Canvas
 from adatok_cli.video.declared import Declared

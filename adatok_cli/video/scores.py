@@ -11,8 +11,8 @@ from pathlib import Path
 import av
 import numpy as np
 
-from adatok_cli.media import Planes, VideoInfo
-from adatok_cli.quality import PLANE_WEIGHTS
+from adatok_cli.core.media import Planes, VideoInfo
+from adatok_cli.core.quality import PLANE_WEIGHTS
 from adatok_cli.video.pixels import MOST_THREADS, format_name, picture_of
 
 _SSIM_LEAST_SIDE = 16  # an 8x8 window in each chroma plane

@@ -9,7 +9,7 @@ from typing import BinaryIO, cast
 
 import av
 
-from adatok_cli.media import Packet
+from adatok_cli.core.media import Packet
 from adatok_cli.video.attachments import attachments_of
 from adatok_cli.video.clock import VIDEO, Clock, Read
 from adatok_cli.video.damage import Damage, LeadIn

@@ -6,8 +6,8 @@ import av
 from av.container import InputContainer
 from av.stream import Discard, Disposition, Stream
 
-from adatok_cli.errors import VideoError
-from adatok_cli.media import MAX_FRAME_PIXELS
+from adatok_cli.core.errors import VideoError
+from adatok_cli.core.media import MAX_FRAME_PIXELS
 from adatok_cli.video.data import code_of
 
 MOST_STILLS = 3  # a video track with more pictures is a film

@@ -10,7 +10,7 @@ from itertools import chain
 
 import av
 
-from adatok_cli.media import Packet, Track
+from adatok_cli.core.media import Packet, Track
 
 PRIMING_SECONDS = Fraction(1, 10)  # of sound kept before a cut, since a decoder needs a few packets to settle
 _REORDER_FRAMES = 4

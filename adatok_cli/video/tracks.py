@@ -10,8 +10,8 @@ from av.container import OutputContainer
 from av.packet import PacketSideData, packet_sidedata_type_from_literal
 from av.stream import Disposition, Stream
 
-from adatok_cli.errors import VideoError
-from adatok_cli.media import Packet, SoundForm, Track
+from adatok_cli.core.errors import VideoError
+from adatok_cli.core.media import Packet, SoundForm, Track
 from adatok_cli.video.conversion import SoundConverter, add_sound_encoder, encoder_to_follow
 from adatok_cli.video.data import GOPRO, RENAMEABLE, add_data_stream
 from adatok_cli.video.describe import kept_tags

@@ -4,8 +4,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from adatok_cli.errors import UsageError, VideoError
-from adatok_cli.media import MAX_FRAME_PIXELS, Frame, Packet, PixelFormat, VideoInfo
+from adatok_cli.core.errors import UsageError, VideoError
+from adatok_cli.core.media import MAX_FRAME_PIXELS, Frame, Packet, PixelFormat, VideoInfo
 from adatok_cli.video.encoders import check_codec
 from adatok_cli.video.ffmpeg import failing_as
 from adatok_cli.video.images import PngSink

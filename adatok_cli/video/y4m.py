@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from adatok_cli.media import Frame, PixelFormat, VideoInfo
+from adatok_cli.core.media import Frame, PixelFormat, VideoInfo
 from adatok_cli.video.pixels import Painter, format_name, needs_matrix_tag, views_of
 
 _FIELDS = {"progressive": "p", "top-first": "t", "bottom-first": "b"}

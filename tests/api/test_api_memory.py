@@ -5,8 +5,10 @@ import os
 import pytest
 import torch
 
-from adatok_cli import Codec, export_tokens, headroom, memory
-from adatok_cli.errors import TooLargeError
+from adatok_cli import Codec, export_tokens
+from adatok_cli.codec import memory
+from adatok_cli.core import headroom
+from adatok_cli.core.errors import TooLargeError
 
 
 def test_encoding_a_tensor_and_exporting_are_refused_where_they_cannot_fit(tmp_path, monkeypatch):

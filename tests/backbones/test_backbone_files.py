@@ -8,7 +8,7 @@ from tiny_models import nvidia_tensors, omni_tensors, save_cosmos, save_diffuser
 
 from adatok_cli.backbones import load_backbone
 from adatok_cli.backbones.pretrained import hash_weights
-from adatok_cli.errors import WeightsError
+from adatok_cli.core.errors import WeightsError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 WEIGHTS = "diffusion_pytorch_model.safetensors"

@@ -10,8 +10,8 @@ from huggingface_hub import errors
 from tiny_models import save_diffusers
 
 from adatok_cli.backbones import backbone_for, catalogue, hub, load_backbone
-from adatok_cli.device import check_device, resolve_device
-from adatok_cli.errors import DamagedFileError, UsageError, WeightsError
+from adatok_cli.core.device import check_device, resolve_device
+from adatok_cli.core.errors import DamagedFileError, UsageError, WeightsError
 
 
 @pytest.fixture(autouse=True)

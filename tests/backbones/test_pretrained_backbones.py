@@ -9,14 +9,15 @@ from tiny_models import CONFIGS, omni_tensors, save_diffusers, save_omni, tiny_d
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch_watch import Watch
 
-from adatok_cli import temporal_l1_mask, torch_guards
+from adatok_cli import temporal_l1_mask
 from adatok_cli.backbones import load_backbone
 from adatok_cli.backbones.diffusers_vae import adapt
 from adatok_cli.backbones.pretrained import Pretrained
 from adatok_cli.backbones.tiles import Tiles
 from adatok_cli.backbones.windows import Windows
-from adatok_cli.errors import WeightsError
-from adatok_cli.media import FrameShape
+from adatok_cli.core import torch_guards
+from adatok_cli.core.errors import WeightsError
+from adatok_cli.core.media import FrameShape
 
 CPU = torch.device("cpu")
 VIDEO_KINDS = [kind for kind in CONFIGS if kind not in ("AutoencoderKL", "AutoencoderTiny")]

@@ -10,7 +10,7 @@ import pytest
 from adatok_cli.batch.executors import run_in_processes, run_in_turn
 from adatok_cli.batch.outcome import Outcome
 from adatok_cli.batch.plan import Job
-from adatok_cli.errors import VideoError
+from adatok_cli.core.errors import VideoError
 
 run_in_two = partial(run_in_processes, processes=2)
 

@@ -5,7 +5,7 @@ import pytest
 
 from adatok_cli.batch.inputs import VIDEO_SUFFIXES, find_inputs, read_filelist
 from adatok_cli.batch.plan import decoded_name, encoded_name, plan_jobs, take_shard
-from adatok_cli.errors import AdatokError, UsageError
+from adatok_cli.core.errors import AdatokError, UsageError
 
 
 def touch(*names):

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from adatok_cli.cli.app import run
-from adatok_cli.output import atomic_output, make_folder
+from adatok_cli.core.output import atomic_output, make_folder
 
 
 @pytest.fixture(autouse=True)

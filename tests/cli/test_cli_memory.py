@@ -10,8 +10,9 @@ import av
 import numpy as np
 import pytest
 
-from adatok_cli import headroom, memory
-from adatok_cli.errors import TooLargeError
+from adatok_cli.codec import memory
+from adatok_cli.core import headroom
+from adatok_cli.core.errors import TooLargeError
 
 MIB = 1 << 20
 
@@ -48,7 +49,7 @@ def test_only_what_cannot_fit_is_refused_and_the_remedy_works(adatok, leave, nam
 
 
 def test_a_pipe_that_tells_no_length_is_refused_only_if_it_is_long(leave):
-    from adatok_cli.encoder import EncodeSettings, encode_file
+    from adatok_cli.codec.encoder import EncodeSettings, encode_file
 
     def encode(name):
         with subprocess.Popen(["cat", name], stdout=subprocess.PIPE) as producer:

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from adatok_cli.output import OutputError, atomic_output
+from adatok_cli.core.output import OutputError, atomic_output
 
 
 @pytest.fixture
@@ -66,8 +66,8 @@ def test_a_failure_leaves_the_older_file_and_nothing_else(older, failure, raised
 
 def test_a_killed_process_leaves_the_older_file_and_a_hidden_part(older):
     script = (
-        "import os, sys, pathlib, adatok_cli.output\n"
-        "with adatok_cli.output.atomic_output(pathlib.Path(sys.argv[1]), force=True) as path:\n"
+        "import os, sys, pathlib, adatok_cli.core.output\n"
+        "with adatok_cli.core.output.atomic_output(pathlib.Path(sys.argv[1]), force=True) as path:\n"
         "    path.write_text('half'); os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", script, older]).returncode == -signal.SIGKILL

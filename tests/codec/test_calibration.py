@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 from synthetic import Strided, decoded, moving_frames, video_info
 
-from adatok_cli.calibration import calibrate
+from adatok_cli.calibration.estimate import calibrate
+from adatok_cli.codec.encoder import EncodeSettings, encode_file
 from adatok_cli.container.header import Goal
-from adatok_cli.encoder import EncodeSettings, encode_file
-from adatok_cli.errors import UsageError, VideoError
-from adatok_cli.quality import Psnr
+from adatok_cli.core.errors import UsageError, VideoError
+from adatok_cli.core.quality import Psnr
 from adatok_cli.video.reader import VideoReader
 from adatok_cli.video.writer import VideoWriter
 
@@ -113,7 +113,7 @@ def test_a_recording_that_ends_on_a_long_still_is_calibrated(tmp_path):
 
 def test_a_keep_rate_takes_one_pass_of_the_encoder_and_none_of_the_decoder(footage, monkeypatch):
     backbone, settings = Strided(), EncodeSettings(size=(64, 48), restart_seconds=1.5)
-    for module in "calibration", "encoder":
+    for module in "calibration.estimate", "codec.encoder":
         monkeypatch.setattr(f"adatok_cli.{module}.load_backbone", lambda *_: backbone)
     found = calibrate([footage["carphone_pristine"]], Goal("keep_rate", 0.62), settings)
     assert len(found.points) > 1

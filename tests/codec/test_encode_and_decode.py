@@ -9,16 +9,16 @@ import numpy as np
 import pytest
 from synthetic import Pipe, Strided, decoded, digests, encoded, file_parts, moving_frames, video_info
 
-from adatok_cli.coding import Tools
+from adatok_cli.codec.decoder import DecodeSettings, decode_file
+from adatok_cli.codec.encoder import EncodeSettings, encode_file, encode_frames, is_current
+from adatok_cli.codec.runs import held_steps, step_masks
 from adatok_cli.container.header import Goal
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.summary import summarize
-from adatok_cli.decoder import DecodeSettings, decode_file
-from adatok_cli.encoder import EncodeSettings, encode_file, encode_frames, is_current
-from adatok_cli.errors import UsageError, VideoError
-from adatok_cli.media import Colour, Frame, Packet, Track
-from adatok_cli.output import OutputError
-from adatok_cli.runs import held_steps, step_masks
+from adatok_cli.core.coding import Tools
+from adatok_cli.core.errors import UsageError, VideoError
+from adatok_cli.core.media import Colour, Frame, Packet, Track
+from adatok_cli.core.output import OutputError
 from adatok_cli.video.reader import VideoReader
 
 INFO = video_info()
@@ -81,8 +81,8 @@ def test_masks_and_steps_agree_with_the_kept_counts(mode):
 
 @pytest.mark.parametrize("count", [1, 2, 5, 7, 77, 80])
 def test_a_backbone_of_several_frames_a_step_gives_back_the_exact_count(monkeypatch, count):
-    monkeypatch.setattr("adatok_cli.encoder.load_backbone", lambda *_: Strided())
-    monkeypatch.setattr("adatok_cli.decoder.backbone_for", lambda *_: Strided())
+    monkeypatch.setattr("adatok_cli.codec.encoder.load_backbone", lambda *_: Strided())
+    monkeypatch.setattr("adatok_cli.codec.decoder.backbone_for", lambda *_: Strided())
     frames = [Frame((np.full((32, 48), 3 * number, np.uint8),) * 3, number, 1) for number in range(count)]
     data = encoded(INFO, frames, tau=0, exact=True, restart_seconds=3)
     back = decoded(data, show_mask=True)

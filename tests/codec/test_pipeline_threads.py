@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from adatok_cli.pipeline import prefetch, thread_count, write_behind
+from adatok_cli.core.threads import prefetch, thread_count, write_behind
 
 
 @pytest.mark.parametrize("depth", [0, 3])
@@ -39,7 +39,7 @@ def test_an_error_in_the_last_write_is_not_lost():
 
 def test_a_containers_quota_limits_the_default_threads(tmp_path, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr("adatok_cli.pipeline._CPU_QUOTA", quota := tmp_path / "cpu.max")
+    monkeypatch.setattr("adatok_cli.core.threads._CPU_QUOTA", quota := tmp_path / "cpu.max")
     for text, expected in ("max 100000", 64), ("250000 100000", 3):
         quota.write_text(text)
         assert thread_count(None) == expected

@@ -6,10 +6,10 @@ from fractions import Fraction
 import pytest
 from synthetic import Pipe, decoded, digests, encoded, file_parts, moving_frames, video_info
 
+from adatok_cli.codec.decoder import DecodeSettings, decode_file
 from adatok_cli.container.reader import ContainerReader
-from adatok_cli.decoder import DecodeSettings, decode_file
-from adatok_cli.errors import DamagedFileError, FormatError, VideoError, WeightsError
-from adatok_cli.media import Chapter, Frame, Packet, Track
+from adatok_cli.core.errors import DamagedFileError, FormatError, VideoError, WeightsError
+from adatok_cli.core.media import Chapter, Frame, Packet, Track
 
 TRACKS = (Track("audio", "aac", Fraction(1, 100)), Track("subtitle", "subrip", Fraction(1, 100)))
 INFO = video_info(tracks=TRACKS, chapters=(Chapter(Fraction(0), Fraction(1)), Chapter(Fraction(1), Fraction(4))))
@@ -44,7 +44,7 @@ class Recorder(list):
 
 @pytest.fixture
 def written(monkeypatch):
-    monkeypatch.setattr("adatok_cli.decoder.VideoWriter", recorder := Recorder())
+    monkeypatch.setattr("adatok_cli.codec.decoder.VideoWriter", recorder := Recorder())
     return recorder
 
 

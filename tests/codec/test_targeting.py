@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 from synthetic import Strided, moving_frames, video_info
 
-from adatok_cli import targeting
-from adatok_cli.calibration import calibrate
+from adatok_cli.calibration import targeting
+from adatok_cli.calibration.estimate import calibrate
+from adatok_cli.calibration.targeting import encode_to_goal
+from adatok_cli.codec.encoder import EncodeSettings, encode_file
 from adatok_cli.comparison import compare
 from adatok_cli.container.header import Goal
 from adatok_cli.container.summary import summarize
-from adatok_cli.encoder import EncodeSettings, encode_file
-from adatok_cli.errors import AdatokError, UsageError
-from adatok_cli.media import Frame
-from adatok_cli.targeting import encode_to_goal
+from adatok_cli.core.errors import AdatokError, UsageError
+from adatok_cli.core.media import Frame
 from adatok_cli.video.writer import VideoWriter
 
 INFO = video_info(32, 32)
@@ -98,7 +98,7 @@ def test_a_psnr_is_what_compare_measures_on_the_part_that_was_encoded(uneven, tm
 
 def test_a_backbone_of_rgb_runs_once_and_is_scored_as_compare_does(short, tmp_path, monkeypatch, whole_encodes):
     backbone, settings = Strided(), aiming("psnr", 25, backbone="strided", exact=True)
-    for module in "calibration", "targeting", "backbones":
+    for module in "calibration.estimate", "calibration.targeting", "backbones":
         monkeypatch.setattr(f"adatok_cli.{module}.load_backbone", lambda *_: backbone)
     encode_to_goal(short, target := tmp_path / "a.adatok", settings)
     assert backbone.encoded_frames == 20 and len(whole_encodes) > 1

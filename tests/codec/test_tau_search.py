@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adatok_cli.coding import MAX_TAU
+from adatok_cli.calibration.goals import Point
+from adatok_cli.calibration.tau_search import TauSearch
 from adatok_cli.container.header import Goal
-from adatok_cli.goals import Point
-from adatok_cli.tau_search import TauSearch
+from adatok_cli.core.coding import MAX_TAU
 
 DEFAULT = 0.035
 

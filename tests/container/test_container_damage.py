@@ -11,7 +11,7 @@ from adatok_cli.container.header import MAX_HEADER_BYTES
 from adatok_cli.container.numbers import unsigned
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.summary import summarize
-from adatok_cli.errors import DamagedFileError, FormatError
+from adatok_cli.core.errors import DamagedFileError, FormatError
 
 SPANS = list(opaque_spans(9))  # restarts at 0, 3 and 6
 PARTS = file_parts(plain_header(), SPANS)

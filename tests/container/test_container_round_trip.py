@@ -12,14 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from synthetic import SPEC, Pipe, file_parts, opaque_spans, plain_header, video_info
 
-from adatok_cli.coding import CodedSpan, Coding
 from adatok_cli.container import numbers
 from adatok_cli.container.header import Goal, Header, Options
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.segment import TimedSpan
 from adatok_cli.container.summary import summarize
+from adatok_cli.core.coding import CodedSpan, Coding
+from adatok_cli.core.media import Chapter, Colour, Packet, Track
 from adatok_cli.lite.backbone import Lite
-from adatok_cli.media import Chapter, Colour, Packet, Track
 
 TRACKS = (Track("audio", "aac", Fraction(1, 48000), 48000, "stereo", b"setup"), Track("subtitle", "ass", Fraction(1)))
 ticks = st.integers(-(2**40), 2**40)

@@ -5,7 +5,7 @@ from typing import get_args, get_type_hints
 
 from adatok_cli.container.header import Header
 from adatok_cli.container.index import Index
-from adatok_cli.media import Packet
+from adatok_cli.core.media import Packet
 
 
 def records_within(kind):

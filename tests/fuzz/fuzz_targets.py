@@ -14,19 +14,19 @@ from fractions import Fraction
 import numpy as np
 from synthetic import SPEC, Pipe, Strided, encoded, moving_frames, video_info
 
+from adatok_cli.codec.decoder import DecodeSettings, decode_file
+from adatok_cli.codec.runs import held_steps, step_masks
 from adatok_cli.codec.stream import decode_run, encode_latents, encode_run, read_masks
-from adatok_cli.coding import CodedSpan, Coding
 from adatok_cli.container import records
 from adatok_cli.container.framing import INDEX_MARK, OPENING, Scanner, Source, compress, frame_index
 from adatok_cli.container.index import Index
 from adatok_cli.container.numbers import Cursor
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.summary import summarize
-from adatok_cli.decoder import DecodeSettings, decode_file
-from adatok_cli.errors import AdatokError
+from adatok_cli.core.coding import CodedSpan, Coding
+from adatok_cli.core.errors import AdatokError
+from adatok_cli.core.media import Chapter, FrameShape, Packet, Track
 from adatok_cli.lite.backbone import Lite
-from adatok_cli.media import Chapter, FrameShape, Packet, Track
-from adatok_cli.runs import held_steps, step_masks
 
 SEPARATOR = b"\xa5|\x5a"
 MOST_VALUES = 1 << 16  # in a step: larger frames are legal, and would only make the fuzzer slow

@@ -9,7 +9,7 @@ from synthetic import SPEC, decoded, encoded, moving_frames, video_info
 
 from adatok_cli.backbones.catalogue import SD_VAE_HASH
 from adatok_cli.codec.stream import choose_coding
-from adatok_cli.coding import MAX_TAU
+from adatok_cli.core.coding import MAX_TAU
 from adatok_cli.lit import hardware
 from adatok_cli.lit.refill import refill_run
 from adatok_cli.training.coded import held_from_latents

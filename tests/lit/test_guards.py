@@ -6,9 +6,9 @@ from safetensors.numpy import load_file
 from synthetic import decoded, encoded, moving_frames, video_info
 
 from adatok_cli import Codec, export_tokens, read_tokens
+from adatok_cli.codec.runs import held_steps
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.lite.backbone import Lite
-from adatok_cli.runs import held_steps
 
 
 @pytest.fixture(scope="module", params=["motion", "last-kept"])

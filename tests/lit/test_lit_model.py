@@ -6,7 +6,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from adatok_cli.errors import AdatokError, UsageError, WeightsError
+from adatok_cli.core.errors import AdatokError, UsageError, WeightsError
+from adatok_cli.core.weights import shipped_path
 from adatok_cli.lit import files
 from adatok_cli.lit.attention import HISTORY_STEPS, RADIUS_TOKENS
 from adatok_cli.lit.features import feature_count
@@ -14,7 +15,6 @@ from adatok_cli.lit.flow import blur, estimate_flow
 from adatok_cli.lit.hardware import in_batches, side_by_side
 from adatok_cli.lit.model import Lit
 from adatok_cli.lite.backbone import Lite
-from adatok_cli.weights import shipped_path
 
 CPU = torch.device("cpu")
 CONFIG = files.config_for(Lite(), "small", agnostic=True)

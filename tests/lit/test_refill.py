@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from adatok_cli.codec.stream import choose_coding
-from adatok_cli.coding import Coding
+from adatok_cli.core.coding import Coding
 from adatok_cli.lit import hardware, inpaint, restore
 from adatok_cli.lit.candidates import LOOK_AHEAD_STEPS, SWEEP_STEPS, guess_run
 from adatok_cli.lit.canvas import canvas_for

@@ -9,8 +9,9 @@ from torch.nn import functional
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch_watch import Watch
 
-from adatok_cli import Codec, device, read_tokens, torch_guards
-from adatok_cli.errors import UsageError
+from adatok_cli import Codec, read_tokens
+from adatok_cli.core import device, torch_guards
+from adatok_cli.core.errors import UsageError
 from adatok_cli.lit import hardware
 from adatok_cli.lit.attention import HEAD_WIDTH, attend_in_time
 

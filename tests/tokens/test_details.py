@@ -10,10 +10,10 @@ from PIL import Image, ImageDraw, ImageFont
 from synthetic import decoded, encoded, video_info
 from token_clips import planes_of, texture
 
+from adatok_cli.core.media import Frame
 from adatok_cli.lite.backbone import Lite
 from adatok_cli.lite.picture import Picture
 from adatok_cli.lite.search import choose
-from adatok_cli.media import Frame
 from adatok_cli.tokens.rule import reaches_tau
 
 

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from token_clips import pan, planes_of, shifted, texture
 
+from adatok_cli.core.media import FrameShape
 from adatok_cli.kernels import range_coder
 from adatok_cli.kernels.compiling import kernel
 from adatok_cli.lite.backbone import Lite
@@ -18,7 +19,6 @@ from adatok_cli.lite.format import interpolate, kept, predict, smoothing, spatia
 from adatok_cli.lite.picture import SAMPLE_MAX, Picture
 from adatok_cli.lite.search import coarse, denoise, error, groups, lookahead, quantise
 from adatok_cli.lite.search.align import align
-from adatok_cli.media import FrameShape
 from adatok_cli.training.priors import CONTEXTS, fit_priors
 
 

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from token_clips import decode, encode, kept_counts, luma_psnr, pan, planes_of, round_trip, shape_of, size, texture
 
 from adatok_cli.codec.stream import choose_coding, decode_run, encode_run, read_masks
-from adatok_cli.errors import DamagedFileError, UsageError
+from adatok_cli.core.errors import DamagedFileError, UsageError
+from adatok_cli.core.media import FrameShape
 from adatok_cli.lite.backbone import Lite
-from adatok_cli.media import FrameShape
 from adatok_cli.tokens.loop import Loop
 from adatok_cli.video.reader import VideoReader
 

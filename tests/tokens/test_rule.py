@@ -9,10 +9,10 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from adatok_cli import temporal_l1_mask
 from adatok_cli.codec.stream import decode_run, encode_latents
-from adatok_cli.coding import Coding
-from adatok_cli.errors import UsageError
+from adatok_cli.core.coding import Coding
+from adatok_cli.core.errors import UsageError
+from adatok_cli.core.media import FrameShape
 from adatok_cli.lite.backbone import Lite
-from adatok_cli.media import FrameShape
 from adatok_cli.tokens import last_kept
 
 # Eighths add up exactly, so differences of exactly tau are common.

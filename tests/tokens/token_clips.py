@@ -3,8 +3,8 @@
 import numpy as np
 
 from adatok_cli.codec.stream import choose_coding, decode_run, encode_run
+from adatok_cli.core.media import FrameShape
 from adatok_cli.lite.backbone import Lite
-from adatok_cli.media import FrameShape
 
 
 def texture(height, width, seed=0):

@@ -7,7 +7,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from adatok_cli.media import Frame
+from adatok_cli.core.media import Frame
 from adatok_cli.video.reader import VideoReader
 from adatok_cli.video.writer import VideoWriter
 

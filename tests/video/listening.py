@@ -3,8 +3,8 @@
 import av
 import numpy as np
 
-from adatok_cli.decoder import DecodeSettings, decode_file
-from adatok_cli.encoder import EncodeSettings, encode_file
+from adatok_cli.codec.decoder import DecodeSettings, decode_file
+from adatok_cli.codec.encoder import EncodeSettings, encode_file
 
 
 def joined(*parts):

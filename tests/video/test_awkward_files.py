@@ -28,7 +28,7 @@ from clips import (
     tone,
 )
 
-from adatok_cli.errors import VideoError
+from adatok_cli.core.errors import VideoError
 
 BT709 = {"dst_colorspace": "ITU709", "dst_color_range": "MPEG"}
 EITHER_FORMAT = pytest.mark.parametrize("pixel_format", ["yuv420", "rgb"])

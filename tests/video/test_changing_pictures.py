@@ -10,7 +10,7 @@ import pytest
 from clips import GREEN, green, make_clip, pattern, pictures, read, rgb, round_trip
 from PIL import Image, ImageOps
 
-from adatok_cli.errors import VideoError
+from adatok_cli.core.errors import VideoError
 from adatok_cli.video.reader import VideoReader
 
 EITHER_FORMAT = pytest.mark.parametrize("pixel_format", ["yuv420", "rgb"])

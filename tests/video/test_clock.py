@@ -5,7 +5,7 @@ from fractions import Fraction
 import av
 import pytest
 
-from adatok_cli.media import Track
+from adatok_cli.core.media import Track
 from adatok_cli.video.clock import VIDEO, Clock, Read
 
 TICKS = 9000  # of a packet: a tenth of a second

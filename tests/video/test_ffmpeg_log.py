@@ -8,7 +8,7 @@ import av
 import pytest
 from clips import make_clip, noisy
 
-from adatok_cli.errors import VideoError
+from adatok_cli.core.errors import VideoError
 from adatok_cli.video.log import logged_errors
 from adatok_cli.video.reader import VideoReader
 
@@ -21,7 +21,7 @@ def restore_logging():
 
 def test_importing_changes_nothing():
     script = (
-        "import av, logging, adatok_cli.encoder, adatok_cli.decoder; log = logging.getLogger('libav');"
+        "import av, logging, adatok_cli.codec.encoder, adatok_cli.codec.decoder; log = logging.getLogger('libav');"
         "print(av.logging.get_level(), av.logging.get_skip_repeated(), log.propagate, log.handlers)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "None True True []\n"

@@ -8,7 +8,7 @@ import pytest
 from clips import Unseekable, assert_shows, make_clip, noisy, pictures, read, tone
 from listening import bursts, codec_round_trip, joined, tone_seconds
 
-from adatok_cli.media import Frame, Packet
+from adatok_cli.core.media import Frame, Packet
 from adatok_cli.video.reader import VideoReader
 
 SIZE = (32, 32)

@@ -22,7 +22,7 @@ from clips import (
 from hypothesis import given
 from hypothesis import strategies as st
 
-from adatok_cli.errors import VideoError
+from adatok_cli.core.errors import VideoError
 from adatok_cli.video.pixels import planes_of
 from adatok_cli.video.reader import VideoReader
 from adatok_cli.video.source import FileSource

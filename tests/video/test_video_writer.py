@@ -25,9 +25,9 @@ from clips import (
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adatok_cli.errors import UsageError, VideoError
-from adatok_cli.media import Chapter, Colour, Frame, FrameShape, Packet
-from adatok_cli.quality import Psnr
+from adatok_cli.core.errors import UsageError, VideoError
+from adatok_cli.core.media import Chapter, Colour, Frame, FrameShape, Packet
+from adatok_cli.core.quality import Psnr
 from adatok_cli.video.encoders import CODECS
 from adatok_cli.video.reader import VideoReader
 from adatok_cli.video.writer import VideoWriter, check_output

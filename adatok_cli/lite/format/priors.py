@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 from safetensors.numpy import load_file
 
+from adatok_cli.core.weights import shipped_path
 from adatok_cli.kernels.range_coder import Model
-from adatok_cli.weights import shipped_path
 
 MODELS = ("masks", "motion", "blocks")
 

@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from adatok_cli.access import Audience, File, identity_of, status_of, with_contents
-from adatok_cli.errors import AdatokError
+from adatok_cli.core.access import Audience, File, identity_of, status_of, with_contents
+from adatok_cli.core.errors import AdatokError
 
 _MOST_NAME_CHARACTERS = 60  # of up to 4 bytes each, in a name of 255
 

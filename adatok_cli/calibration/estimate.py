@@ -10,14 +10,14 @@ from typing import TypeVar
 import numpy as np
 
 from adatok_cli.backbones import load_backbone
+from adatok_cli.calibration.goals import GOAL_KINDS, Point
+from adatok_cli.calibration.replay import LatentStore
+from adatok_cli.calibration.sampling import Estimate, SampledClip
+from adatok_cli.calibration.tau_search import TauSearch, rounded
+from adatok_cli.codec.encoder import EncodeSettings
+from adatok_cli.codec.fingerprint import source_size
 from adatok_cli.container.header import Goal
-from adatok_cli.encoder import EncodeSettings
-from adatok_cli.errors import UsageError, blaming
-from adatok_cli.fingerprint import source_size
-from adatok_cli.goals import GOAL_KINDS, Point
-from adatok_cli.replay import LatentStore
-from adatok_cli.sampling import Estimate, SampledClip
-from adatok_cli.tau_search import TauSearch, rounded
+from adatok_cli.core.errors import UsageError, blaming
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

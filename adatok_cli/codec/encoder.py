@@ -13,25 +13,25 @@ from math import inf
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from adatok_cli.access import is_pipe, model_files
 from adatok_cli.backbones import load_backbone
 from adatok_cli.backbones.protocol import Backbone, Invertible
+from adatok_cli.codec.fingerprint import fingerprint
+from adatok_cli.codec.needs import items_that_fit, require_to_encode
+from adatok_cli.codec.recording import Recording
+from adatok_cli.codec.sound import PacketQueue
 from adatok_cli.codec.stream import choose_coding, encode_run, priors_hash
-from adatok_cli.coding import CodedSpan, Coding, check_tau
 from adatok_cli.container.header import Goal, Header, Options
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.segment import TimedSpan
 from adatok_cli.container.summary import Summary
 from adatok_cli.container.writer import ContainerWriter
-from adatok_cli.errors import CutShortError, FormatError, VideoError
-from adatok_cli.fingerprint import fingerprint
-from adatok_cli.media import Frame, Packet, Planes, VideoInfo
-from adatok_cli.needs import items_that_fit, require_to_encode
-from adatok_cli.output import atomic_output, check_target, claim_stream
-from adatok_cli.pipeline import Progress, prefetch, thread_count, write_behind
-from adatok_cli.recording import Recording
-from adatok_cli.sound import PacketQueue
-from adatok_cli.text import counted, format_seconds
+from adatok_cli.core.access import is_pipe, model_files
+from adatok_cli.core.coding import CodedSpan, Coding, check_tau
+from adatok_cli.core.errors import CutShortError, FormatError, VideoError
+from adatok_cli.core.media import Frame, Packet, Planes, VideoInfo
+from adatok_cli.core.output import atomic_output, check_target, claim_stream
+from adatok_cli.core.text import counted, format_seconds
+from adatok_cli.core.threads import Progress, prefetch, thread_count, write_behind
 from adatok_cli.video.reader import VideoReader
 
 RESTART_SECONDS = 10

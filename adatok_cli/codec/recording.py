@@ -11,7 +11,7 @@ from queue import Empty, SimpleQueue
 from types import FrameType
 from typing import Any, BinaryIO, Self, TypeVar, cast
 
-from adatok_cli.errors import VideoError
+from adatok_cli.core.errors import VideoError
 
 Item = TypeVar("Item")
 

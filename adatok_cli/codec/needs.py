@@ -8,15 +8,15 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from adatok_cli import memory
-from adatok_cli.access import is_pipe
-from adatok_cli.coding import Coding
+from adatok_cli.codec import memory
+from adatok_cli.codec.memory import Clip, Footprint
 from adatok_cli.container.header import Header, Options
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.segment import TimedSpan
-from adatok_cli.errors import FormatError, TooLargeError
-from adatok_cli.media import Frame, FrameShape, Packet
-from adatok_cli.memory import Clip, Footprint
+from adatok_cli.core.access import is_pipe
+from adatok_cli.core.coding import Coding
+from adatok_cli.core.errors import FormatError, TooLargeError
+from adatok_cli.core.media import Frame, FrameShape, Packet
 from adatok_cli.video.probe import probe
 from adatok_cli.video.reader import VideoReader
 from adatok_cli.video.source import DEFAULT_RATE

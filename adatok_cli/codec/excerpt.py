@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 
+from adatok_cli.codec.sound import PacketQueue
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.segment import Segment, TimedSpan
-from adatok_cli.errors import FormatError, VideoError
-from adatok_cli.media import Frame, Packet, VideoInfo
-from adatok_cli.sound import PacketQueue
-from adatok_cli.timecode import with_timecode_moved
+from adatok_cli.core.errors import FormatError, VideoError
+from adatok_cli.core.media import Frame, Packet, VideoInfo
+from adatok_cli.core.timecode import with_timecode_moved
 from adatok_cli.video.describe import chapters_within
 from adatok_cli.video.timeline import PRIMING_SECONDS, is_needed
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from fractions import Fraction
 
-from adatok_cli.media import VideoInfo
+from adatok_cli.core.media import VideoInfo
 
 _LABEL = re.compile(r"(\d{1,3}):(\d\d):(\d\d)([:;.,])(\d{1,5})")  # any mark but the colon means drop-frame
 

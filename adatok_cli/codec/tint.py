@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from adatok_cli.coding import BackboneSpec
-from adatok_cli.media import Planes
+from adatok_cli.core.coding import BackboneSpec
+from adatok_cli.core.media import Planes
 
 _BLUE = {"yuv420": (96, 208, 84), "rgb": (24, 96, 255)}  # at 8 bits
 

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from adatok_cli.text import format_bitrate
+from adatok_cli.core.text import format_bitrate
 
 
 @dataclass(frozen=True)

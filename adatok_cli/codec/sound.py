@@ -5,7 +5,7 @@ import math
 from collections import deque
 from collections.abc import Iterator
 
-from adatok_cli.media import Packet, VideoInfo
+from adatok_cli.core.media import Packet, VideoInfo
 
 _FULL_BYTES = 8 << 20
 _FULL_PACKETS = 8192

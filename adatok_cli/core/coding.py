@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from adatok_cli.errors import UsageError
-from adatok_cli.media import FrameShape, PixelFormat
+from adatok_cli.core.errors import UsageError
+from adatok_cli.core.media import FrameShape, PixelFormat
 
 if TYPE_CHECKING:
     from adatok_cli.lite.picture import Picture

@@ -10,11 +10,11 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from adatok_cli.codec.stream import decode_run, priors_hash, read_masks
-from adatok_cli.coding import CodedSpan, HeldStep
 from adatok_cli.container.index import Entry
 from adatok_cli.container.reader import ContainerReader, LocatedDamageError
 from adatok_cli.container.segment import TimedSpan
-from adatok_cli.errors import DamagedFileError, UsageError, WeightsError
+from adatok_cli.core.coding import CodedSpan, HeldStep
+from adatok_cli.core.errors import DamagedFileError, UsageError, WeightsError
 
 Value = TypeVar("Value")
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from adatok_cli.errors import VideoError
+from adatok_cli.core.errors import VideoError
 
 _HASH_BYTES = 8
 _PIECE_BYTES = 1 << 20

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from adatok_cli import headroom
-from adatok_cli.coding import Coding
 from adatok_cli.container.header import Header
-from adatok_cli.errors import TooLargeError
-from adatok_cli.media import FrameShape
-from adatok_cli.text import format_bytes
+from adatok_cli.core import headroom
+from adatok_cli.core.coding import Coding
+from adatok_cli.core.errors import TooLargeError
+from adatok_cli.core.media import FrameShape
+from adatok_cli.core.text import format_bytes
 
 GROUP_FRAMES = 17
 LONG_FRAMES = 64  # every queue is full by then, so more frames need no more memory

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from adatok_cli.media import PixelFormat, Planes
+from adatok_cli.core.media import PixelFormat, Planes
 
 PLANE_WEIGHTS = {"yuv420": (6, 1, 1), "rgb": (1, 1, 1)}
 _LEAST_ERROR = 0.01 / 255**2  # of the peak squared; identical planes score 68.1 dB, not infinity

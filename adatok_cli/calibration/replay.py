@@ -8,8 +8,8 @@ from typing import BinaryIO, cast
 import numpy as np
 
 from adatok_cli.backbones.protocol import Backbone
-from adatok_cli.coding import Coding
-from adatok_cli.media import FrameShape, Planes
+from adatok_cli.core.coding import Coding
+from adatok_cli.core.media import FrameShape, Planes
 
 
 @dataclass

@@ -8,20 +8,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from adatok_cli.access import is_pipe, model_files
 from adatok_cli.backbones import load_backbone
-from adatok_cli.calibration import Sample
+from adatok_cli.calibration.estimate import Sample
+from adatok_cli.calibration.goals import GOAL_KINDS, Point
+from adatok_cli.calibration.replay import LatentStore, Replay
+from adatok_cli.calibration.tau_search import TauSearch
+from adatok_cli.codec.decoder import DecodeSettings
+from adatok_cli.codec.encoder import EncodeResult, EncodeSettings, encode_file
 from adatok_cli.comparison import compare
 from adatok_cli.container.header import Goal
 from adatok_cli.container.summary import Summary
-from adatok_cli.decoder import DecodeSettings
-from adatok_cli.encoder import EncodeResult, EncodeSettings, encode_file
-from adatok_cli.errors import AdatokError, UsageError
-from adatok_cli.goals import GOAL_KINDS, Point
-from adatok_cli.output import atomic_output, claim_stream
-from adatok_cli.pipeline import Progress
-from adatok_cli.replay import LatentStore, Replay
-from adatok_cli.tau_search import TauSearch
+from adatok_cli.core.access import is_pipe, model_files
+from adatok_cli.core.errors import AdatokError, UsageError
+from adatok_cli.core.output import atomic_output, claim_stream
+from adatok_cli.core.threads import Progress
 
 _AIM_TOLERANCES = 0.95  # leaves room for a decode on other hardware, and for another way to count the duration
 

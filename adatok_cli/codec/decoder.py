@@ -10,22 +10,22 @@ from typing import BinaryIO
 
 import numpy as np
 
-from adatok_cli.access import model_files
 from adatok_cli.backbones import backbone_for
 from adatok_cli.backbones.protocol import Backbone
-from adatok_cli.coding import Fill, HeldStep
+from adatok_cli.codec.excerpt import Excerpt
+from adatok_cli.codec.memory import WRITING
+from adatok_cli.codec.needs import spans_that_fit
+from adatok_cli.codec.runs import range_end, runs_of, spans_from
+from adatok_cli.codec.tint import tint_dropped
 from adatok_cli.container.header import Header, check_time_range
 from adatok_cli.container.reader import ContainerReader, TokenFile
 from adatok_cli.container.segment import TimedSpan
-from adatok_cli.errors import DamagedFileError, UsageError
-from adatok_cli.excerpt import Excerpt
-from adatok_cli.media import Frame, Planes
-from adatok_cli.memory import WRITING
-from adatok_cli.needs import spans_that_fit
-from adatok_cli.output import atomic_output, claim_stream
-from adatok_cli.pipeline import Progress, prefetch, thread_count
-from adatok_cli.runs import range_end, runs_of, spans_from
-from adatok_cli.tint import tint_dropped
+from adatok_cli.core.access import model_files
+from adatok_cli.core.coding import Fill, HeldStep
+from adatok_cli.core.errors import DamagedFileError, UsageError
+from adatok_cli.core.media import Frame, Planes
+from adatok_cli.core.output import atomic_output, claim_stream
+from adatok_cli.core.threads import Progress, prefetch, thread_count
 from adatok_cli.video.writer import VideoWriter, check_output
 
 _AHEAD = 12  # steps or frames between stages; a span's steps come all at once

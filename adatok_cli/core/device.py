@@ -4,7 +4,7 @@ import os
 from threading import Lock
 from typing import TYPE_CHECKING
 
-from adatok_cli.errors import UsageError
+from adatok_cli.core.errors import UsageError
 
 if TYPE_CHECKING:
     import torch
@@ -76,7 +76,7 @@ def _try_out(name: str) -> None:
     """Torch lists a GPU that it has no kernels for. Its own, the matrix and the convolution kernels ship apart."""
     import torch
 
-    from adatok_cli.torch_guards import working_on
+    from adatok_cli.core.torch_guards import working_on
 
     with working_on(torch.device(name)):
         ones = torch.ones(1, 8, 8, 8, dtype=torch.float16, device=name)

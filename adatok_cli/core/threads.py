@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from adatok_cli.errors import UsageError
+from adatok_cli.core.errors import UsageError
 
 Item = TypeVar("Item")
 Progress = Callable[[int, int | None], None]  # frames done, frames expected

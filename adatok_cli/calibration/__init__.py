@@ -1,0 +1,1 @@
+"""Finds the tau that meets a goal, and encodes to one."""

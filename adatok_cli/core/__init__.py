@@ -1,0 +1,1 @@
+"""What every layer shares: types, errors, atomic output, threads and devices."""
