@@ -189,7 +189,10 @@ def test_a_long_run_decodes_alike_at_any_thread_count_and_on_a_generic_cpu(carph
     script = "import pickle, sys, test_loop; print(test_loop.frames_digest(*pickle.load(sys.stdin.buffer), 2))"
     generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
     elsewhere = subprocess.check_output(
-        [sys.executable, "-c", script], input=pickle.dumps(stored), env=os.environ | generic, cwd=Path(__file__).parent
+        [sys.executable, "-c", script],
+        input=pickle.dumps(stored),
+        env=os.environ | generic,
+        cwd=Path(__file__).parents[1],
     )
     assert len(frames) > 2000
     assert frames_digest(*stored, 1) == frames_digest(*stored, 5) == elsewhere.decode().strip()

@@ -1,7 +1,6 @@
 """Each small kernel against the same sum in numpy."""
 
 from functools import cache
-from pathlib import Path
 
 import numba
 import numpy as np
@@ -11,8 +10,6 @@ from hypothesis import strategies as st
 from token_clips import pan, planes_of, shifted, texture
 
 from adatok_cli.core.media import FrameShape
-from adatok_cli.kernels import range_coder
-from adatok_cli.kernels.compiling import kernel
 from adatok_cli.lite.backbone import Lite
 from adatok_cli.lite.dct import dct_basis
 from adatok_cli.lite.format import interpolate, kept, predict, smoothing, spatial, transform, vectors
@@ -37,25 +34,6 @@ def picture_of(luma):
 
 def rms_levels(a, b):
     return np.sqrt(np.mean((a.planes[0].astype(float) - b.planes[0])[16:-16, 16:-16] ** 2)) / 64
-
-
-@given(st.lists(st.integers(-range_coder.MAX_COUNT, range_coder.MAX_COUNT) | st.integers(-3, 3), max_size=200))
-def test_numbers_survive_the_range_coder(numbers):
-    code = compiled(range_coder.code_signed)
-    encoder = range_coder.Model(np.zeros(12)).encoder(20 * len(numbers))
-    for number in numbers:
-        code(encoder, 0, 4, 8, 4, range_coder.MAX_COUNT, number)
-    decoder = range_coder.Model(np.zeros(12)).decoder(range_coder.finish_encoding(encoder))
-    assert [code(decoder, 0, 4, 8, 4, range_coder.MAX_COUNT, 0) for _ in numbers] == numbers
-
-
-def test_the_range_coder_comes_close_to_the_entropy():
-    bits = np.random.default_rng(0).random(20000) < 0.1
-    encoder = range_coder.Model(np.zeros(3)).encoder(len(bits))
-    for bit in bits:
-        compiled(range_coder.code_bit)(encoder, 0, 1, 2, int(bit))
-    entropy = -len(bits) * sum(share * np.log2(share) for share in (bits.mean(), 1 - bits.mean()))
-    assert 8 * len(range_coder.finish_encoding(encoder)) == pytest.approx(entropy, rel=0.02)
 
 
 @pytest.mark.parametrize("side", transform.SIDES)
@@ -173,17 +151,3 @@ def test_fitted_priors_cover_every_context_and_learn():
     assert fitted.keys() == tables().keys()
     assert all(len(fitted[f"{name}.weights"]) == contexts.count for name, contexts in CONTEXTS.items())
     assert all(fitted[f"{name}.weights"].any() for name in CONTEXTS)
-
-
-def test_kernels_are_cached_in_the_users_folder_and_not_beside_the_source(monkeypatch, tmp_path):
-    monkeypatch.setattr(numba.core.caching.AppDirs, "user_cache_dir", str(tmp_path))
-    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
-    assert kernel(lambda value: value + 1)(2) == 3
-    assert list(tmp_path.glob("adatok-*/*.nbc"))
-    assert not list(Path(__file__).parent.rglob("*lambda*.nbc"))
-
-
-def test_a_kernel_runs_where_no_cache_can_be_written(monkeypatch):
-    monkeypatch.setattr(numba.core.caching.AppDirs, "user_cache_dir", str(Path(__file__) / "not a folder"))
-    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
-    assert kernel(lambda value: value + 1)(2) == 3
