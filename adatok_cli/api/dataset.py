@@ -15,7 +15,7 @@ from torch.utils.data import Dataset
 from adatok_cli.api.files import FilePath, naming
 from adatok_cli.api.tokens import Context, Tokens, read_tokens
 from adatok_cli.codec.runs import range_end
-from adatok_cli.container import TOKEN_SUFFIX
+from adatok_cli.core.access import TOKEN_SUFFIX
 from adatok_cli.core.errors import UsageError
 
 

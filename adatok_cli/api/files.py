@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 
 from adatok_cli.backbones import without_weights
-from adatok_cli.backbones.protocol import Backbone, Invertible
+from adatok_cli.backbones.protocol import Backbone, Invertible, held_picture
 from adatok_cli.container.header import Header
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.core.coding import Fill, HeldStep
@@ -55,8 +55,8 @@ def latents_of(step: HeldStep, backbone: Backbone) -> np.ndarray:
     """Give [rows, columns, channels] float32, whichever way the step is held."""
     if step.latents is not None:
         return step.latents
-    assert step.picture is not None and isinstance(backbone, Invertible)
-    return backbone.to_latents(step.picture)
+    assert isinstance(backbone, Invertible)
+    return backbone.to_latents(held_picture(step))
 
 
 def _as_picture(step: HeldStep, backbone: Backbone) -> HeldStep:

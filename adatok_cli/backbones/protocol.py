@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 
-from adatok_cli.core.coding import BackboneSpec
+from adatok_cli.core.coding import BackboneSpec, HeldStep
 from adatok_cli.core.media import FrameShape, Planes
+from adatok_cli.lite.picture import Picture
 
 if TYPE_CHECKING:
     import torch
-
-    from adatok_cli.lite.picture import Picture
 
 
 class Backbone(Protocol):
@@ -40,7 +39,13 @@ class Invertible(Protocol):
 
     channel_scales: np.ndarray  # [channels] float32: a latent is an orthonormal DCT coefficient times this
 
-    def to_latents(self, picture: "Picture") -> np.ndarray:
+    def to_latents(self, picture: Picture) -> np.ndarray:
         """Give [rows, columns, channels] float32."""
 
-    def to_picture(self, latents: np.ndarray) -> "Picture": ...
+    def to_picture(self, latents: np.ndarray) -> Picture: ...
+
+
+def held_picture(step: HeldStep) -> Picture:
+    """The picture of a step that an Invertible backbone's blocks gave."""
+    assert isinstance(step.picture, Picture)
+    return step.picture

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from adatok_cli.container import TOKEN_SUFFIX
+from adatok_cli.core.access import TOKEN_SUFFIX
 from adatok_cli.core.errors import AdatokError, UsageError
 from adatok_cli.core.text import counted
 

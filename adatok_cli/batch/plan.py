@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from adatok_cli.batch.inputs import PIPE, VIDEO_SUFFIXES
-from adatok_cli.container import TOKEN_SUFFIX
-from adatok_cli.core.access import File, identity_of
+from adatok_cli.core.access import TOKEN_SUFFIX, File, identity_of
 from adatok_cli.core.errors import AdatokError, UsageError
 
 

@@ -11,7 +11,7 @@ from adatok_cli.batch.outcome import Outcome
 from adatok_cli.batch.plan import decoded_name
 from adatok_cli.cli import options
 from adatok_cli.cli.batches import Batch, gather_inputs
-from adatok_cli.container import TOKEN_SUFFIX
+from adatok_cli.core.access import TOKEN_SUFFIX
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.text import counted, format_bytes
 

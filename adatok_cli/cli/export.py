@@ -13,8 +13,7 @@ from adatok_cli.cli.batches import refuse_printing_into
 from adatok_cli.cli.console import say
 from adatok_cli.cli.report import Report
 from adatok_cli.cli.runtime import prepare_run
-from adatok_cli.container import TOKEN_SUFFIX
-from adatok_cli.core.access import model_files
+from adatok_cli.core.access import TOKEN_SUFFIX, model_files
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.text import format_bytes
 

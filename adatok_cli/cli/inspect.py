@@ -15,7 +15,7 @@ from adatok_cli.cli import options
 from adatok_cli.cli.batches import gather_inputs, opened
 from adatok_cli.cli.console import emit, emit_table, say
 from adatok_cli.cli.report import Report, share_of_source
-from adatok_cli.container import TOKEN_SUFFIX
+from adatok_cli.core.access import TOKEN_SUFFIX
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.output import check_target
 from adatok_cli.core.text import counted, format_bitrate, format_bytes, format_seconds, printable

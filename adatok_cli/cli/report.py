@@ -6,7 +6,7 @@ from typing import Any
 
 from adatok_cli.batch.outcome import Outcome
 from adatok_cli.cli.console import complain, emit_json
-from adatok_cli.container import TOKEN_SUFFIX
+from adatok_cli.core.access import TOKEN_SUFFIX
 
 
 @dataclass

@@ -11,11 +11,12 @@ from adatok_cli.core.coding import BackboneSpec, CodedSpan, Coding, HeldStep, To
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.media import FrameShape, Planes
 from adatok_cli.lite.format import priors
+from adatok_cli.lite.format.masks import CodedMasks
 from adatok_cli.lite.picture import Picture, layout_for
 from adatok_cli.tokens.last_kept import LastKept
 from adatok_cli.tokens.latents import Float16Storage, QuantisedStorage
 from adatok_cli.tokens.loop import Loop, one_ahead
-from adatok_cli.tokens.masks import CodedMasks, PackedMasks
+from adatok_cli.tokens.masks import PackedMasks
 from adatok_cli.tokens.protocol import Coded, Overdue, Plan, Reference, never
 from adatok_cli.tokens.workers import Workers
 

@@ -1,3 +1,1 @@
 """The bytes of an .adatok file, as docs/format.md specifies them. Imports none of torch, numba and av."""
-
-TOKEN_SUFFIX = ".adatok"

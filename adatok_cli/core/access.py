@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import IO
 
-from adatok_cli.container import TOKEN_SUFFIX
+TOKEN_SUFFIX = ".adatok"
 
 File = str | os.PathLike[str] | bytes | IO | None  # a name or an open file; bytes and None stand for no file
 Identity = tuple[int, int]  # device and inode

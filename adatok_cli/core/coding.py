@@ -1,15 +1,12 @@
 """What the stages know of each other: the coding settings, a backbone's facts, and coded and decoded steps."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
 from adatok_cli.core.errors import UsageError
-from adatok_cli.core.media import FrameShape, PixelFormat
-
-if TYPE_CHECKING:
-    from adatok_cli.lite.picture import Picture
+from adatok_cli.core.media import FrameShape, PixelFormat, Planes
 
 ReferenceName = Literal["motion", "last-kept"]
 Fill = Literal["lit", "copy"]  # what becomes of dropped tokens
@@ -89,6 +86,12 @@ class CodedSpan:
     tokens: bytes
 
 
+class Pixels(Protocol):
+    """A step that is held as pixels."""
+
+    def to_planes(self, shape: FrameShape) -> Planes: ...
+
+
 @dataclass(frozen=True)
 class HeldStep:
     """What the decoder holds for one step before any network runs: dropped tokens are at their reference.
@@ -99,5 +102,5 @@ class HeldStep:
     mask: np.ndarray  # [rows, columns] bool, true where kept
     taus: np.ndarray  # [rows, columns] float32: tau as the look-ahead scaled it for each token
     latents: np.ndarray | None = None  # [rows, columns, channels] float32
-    picture: "Picture | None" = None
+    picture: Pixels | None = None
     guarded: np.ndarray | None = None  # [rows, columns] bool: tokens with a small detail, which no network may touch

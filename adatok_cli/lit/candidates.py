@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from adatok_cli.backbones.protocol import Invertible
+from adatok_cli.backbones.protocol import Invertible, held_picture
 from adatok_cli.core.coding import BackboneSpec, Coding, HeldStep
 from adatok_cli.lit.canvas import Canvas, Images, PixelCanvas
 from adatok_cli.lit.flow import blur, warp
@@ -62,12 +62,11 @@ def _windows(steps: Iterable[HeldStep], ahead: int) -> Iterator[tuple[HeldStep, 
 
 def _from_neighbours(nearby: Sequence[HeldStep], backbone: Invertible, unit: float) -> Guesses:
     """The mean of the frames on both sides, aligned with this one."""
-    step, picture = nearby[1], nearby[1].picture
-    assert picture is not None
+    step, picture = nearby[1], held_picture(nearby[1])
     sides = [other for other in nearby[::2] if other is not step]
     if np.mean([each.mask.mean() for each in nearby]) < LEAST_NEARBY_KEEP_RATE:
         return Guesses(step, nearby)
-    others = [other.picture for other in sides if other.picture is not None]
+    others = [held_picture(other) for other in sides]
     own, theirs = pyramid(picture), [pyramid(other) for other in others]
     # Changing a token in one frame of a still stretch would be flicker, however slight.
     moving = np.all([_change_levels(own, other) >= STILL_LEVELS for other in theirs], 0)

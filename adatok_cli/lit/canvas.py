@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adatok_cli.backbones.protocol import Backbone, Invertible
+from adatok_cli.backbones.protocol import Backbone, Invertible, held_picture
 from adatok_cli.core.coding import HeldStep
 from adatok_cli.lit.flow import estimate_flow, halve
 from adatok_cli.lite.picture import SAMPLE_MAX, TOKEN_PIXELS, Picture, layout_for
@@ -49,8 +49,7 @@ class PixelCanvas:
         self.backbone = backbone
 
     def draw(self, step: HeldStep) -> Images:
-        picture = step.picture if step.latents is None else self.backbone.to_picture(step.latents)
-        assert picture is not None
+        picture = held_picture(step) if step.latents is None else self.backbone.to_picture(step.latents)
         luma, *chroma = picture.planes
         return [torch.from_numpy(np.array(planes, np.float32))[None] for planes in ([luma], chroma)]
 

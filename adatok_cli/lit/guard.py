@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from adatok_cli.backbones.protocol import held_picture
 from adatok_cli.core.coding import HeldStep
 
 # Details come in crowds, and one that survived coding has no guard of its own. So beside a guarded token, a change of
@@ -41,6 +42,5 @@ def _put_back(guarded: np.ndarray, held: list[np.ndarray], changed: list[np.ndar
 
 def _by_token(step: HeldStep) -> list[np.ndarray]:
     """Views of each plane as [rows, columns, side, side]."""
-    assert step.picture is not None
     rows, columns = step.mask.shape
-    return [plane.reshape(rows, len(plane) // rows, columns, -1).swapaxes(1, 2) for plane in step.picture.planes]
+    return [plane.reshape(rows, len(plane) // rows, columns, -1).swapaxes(1, 2) for plane in held_picture(step).planes]

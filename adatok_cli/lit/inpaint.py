@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adatok_cli.backbones.protocol import Backbone, Invertible
+from adatok_cli.backbones.protocol import Backbone, Invertible, held_picture
 from adatok_cli.core.coding import Coding, HeldStep
 from adatok_cli.core.torch_guards import working_on
 from adatok_cli.lit.candidates import Guesses, unit_for
@@ -79,7 +79,7 @@ class Inpainter:
         assert isinstance(self.backbone, Invertible)
         picture = self.backbone.to_picture(change.cpu().numpy())
         samples = picture.samples
-        samples += step.picture.samples
+        samples += held_picture(step).samples
         samples -= SAMPLE_MIDDLE
         np.clip(samples, np.int16(0), np.int16(SAMPLE_MAX), out=samples)
         return replace(step, picture=picture)

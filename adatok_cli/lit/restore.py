@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from adatok_cli.backbones.protocol import held_picture
 from adatok_cli.core.coding import BackboneSpec, Coding, HeldStep
 from adatok_cli.core.torch_guards import working_on
 from adatok_cli.lit.hardware import batch_steps, in_batches, side_by_side, upload
@@ -70,15 +71,13 @@ def restore_run(
             unchanged = torch.from_numpy(~work.stale)
             _by_token(cells)[unchanged] = _by_token(last)[unchanged]
         last = cells
-        assert work.step.picture is not None
-        yield replace(work.step, picture=from_cells(cells, work.step.picture.layout))
+        yield replace(work.step, picture=from_cells(cells, held_picture(work.step).layout))
 
 
 def _plan(steps: Iterable[HeldStep]) -> Iterator[_Work]:
     previous = None
     for step in steps:
-        assert step.picture is not None
-        cells = to_cells(step.picture)
+        cells = to_cells(held_picture(step))
         stale = np.ones(step.mask.shape, bool)
         if previous is not None:
             rows, columns = step.mask.shape

@@ -9,8 +9,7 @@ import numpy as np
 
 from adatok_cli.core.coding import MAX_SPAN_STEPS, CodedSpan, HeldStep
 from adatok_cli.core.errors import DamagedFileError
-from adatok_cli.tokens.masks import CodedMasks, PackedMasks
-from adatok_cli.tokens.protocol import Coded, Overdue, Plan, Reference, Slot, Storage, anchors_after, never
+from adatok_cli.tokens.protocol import Coded, Masks, Overdue, Plan, Reference, Slot, Storage, anchors_after, never
 from adatok_cli.tokens.workers import Workers
 
 
@@ -20,7 +19,7 @@ class Loop:
 
     reference: Reference
     storage: Storage
-    masks: PackedMasks | CodedMasks
+    masks: Masks
     workers: Workers
 
     def __post_init__(self) -> None:

@@ -89,6 +89,14 @@ class Storage(Protocol):
     def show(self, step: Coded) -> HeldStep: ...
 
 
+class Masks(Protocol):
+    """Stores a span's masks. `counts` are the kept tokens of each step."""
+
+    def pack(self, slots: Sequence[Slot], masks: Sequence[np.ndarray]) -> bytes: ...
+
+    def unpack(self, data: bytes, slots: Sequence[Slot], counts: Sequence[int]) -> list[np.ndarray]: ...
+
+
 def anchors_after(slots: Sequence[Slot], anchors: Sequence[int]) -> list[int]:
     """The steps that the span after `slots` may refer to: the last steps of this span and of the one before it."""
     return [max(slot.index for slot in slots), *anchors[:1]]

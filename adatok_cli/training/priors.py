@@ -18,9 +18,8 @@ from adatok_cli.core.media import Planes
 from adatok_cli.core.output import atomic_output
 from adatok_cli.kernels.range_coder import TALLIES, WEIGHT, Model
 from adatok_cli.lite.backbone import Lite
-from adatok_cli.lite.format import block_syntax, motion_syntax
+from adatok_cli.lite.format import block_syntax, masks, motion_syntax
 from adatok_cli.lite.picture import Picture
-from adatok_cli.tokens import masks
 from adatok_cli.tokens.loop import Loop
 from adatok_cli.tokens.protocol import Coded
 from adatok_cli.tokens.workers import Workers

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adatok_cli.backbones.protocol import Backbone
+from adatok_cli.backbones.protocol import Backbone, held_picture
 from adatok_cli.codec.stream import choose_coding
 from adatok_cli.lit.refill import inpaint_run
 from adatok_cli.lit.restorer import CELLS_PER_TOKEN, PLANE_VALUES, Restorer, conditions_for, step_samples, to_cells
@@ -54,7 +54,7 @@ class RestorerTask:
         steps = held[window]
         if random.random() < INPAINTED_SHARE:
             steps = list(inpaint_run(steps, backbone, coding, fill="lit", lit=None, device=str(self.device), threads=1))
-        cells = torch.stack([to_cells(step.picture) for step in steps if step.picture is not None])
+        cells = torch.stack([to_cells(held_picture(step)) for step in steps])
         source = torch.stack([to_cells(Picture.from_planes(planes, shape.bit_depth)) for planes in frames[window]])
         unit, errors = step_samples(spec, coding), source - cells
         conditions = torch.stack([conditions_for(step, spec, coding) for step in steps])
