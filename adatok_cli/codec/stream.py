@@ -10,6 +10,7 @@ from adatok_cli.backbones.protocol import Backbone, Invertible
 from adatok_cli.core.coding import BackboneSpec, CodedSpan, Coding, HeldStep, Tools
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.media import FrameShape, Planes
+from adatok_cli.core.threads import Workers
 from adatok_cli.lite.format import priors
 from adatok_cli.lite.format.masks import CodedMasks
 from adatok_cli.lite.picture import Picture, layout_for
@@ -18,7 +19,6 @@ from adatok_cli.tokens.latents import Float16Storage, QuantisedStorage
 from adatok_cli.tokens.loop import Loop, one_ahead
 from adatok_cli.tokens.masks import PackedMasks
 from adatok_cli.tokens.protocol import Coded, Overdue, Plan, Reference, never
-from adatok_cli.tokens.workers import Workers
 
 
 def choose_coding(backbone: Backbone, tau: float | None, reference: str | None, exact: bool) -> Coding:

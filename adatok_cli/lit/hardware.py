@@ -1,8 +1,6 @@
 """Running a network on whichever device there is: precision, batches and copies."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from itertools import islice
 from threading import Lock
@@ -12,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from adatok_cli.core.errors import AdatokError
+from adatok_cli.core.threads import Workers
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -40,25 +39,16 @@ def fast_precision(network: nn.Module) -> Iterator[torch.dtype]:
 
 def side_by_side(run: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Map in order, an item to a core. Small operations lose much of their time when split between cores."""
-    pool = ThreadPoolExecutor(threads, initializer=_keep_to_one_core)
-    pending: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(run, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with Workers(threads, beside=True, initializer=_keep_to_one_core) as workers:
+        yield from workers.map(run, items, threads)
 
 
 def _keep_to_one_core() -> None:
     """Torch's setting is for the calling thread and all later ones, so another thread puts it back for those."""
-    with _SETTING_THREADS, ThreadPoolExecutor(1) as other:
+    with _SETTING_THREADS, Workers(1, beside=True) as other:
         usual = torch.get_num_threads()
         torch.set_num_threads(1)
-        other.submit(torch.set_num_threads, usual)
+        other.submit(torch.set_num_threads, usual).result()
 
 
 def batch_steps(device: torch.device, tokens_per_step: int, cpu_batch_tokens: int) -> int:

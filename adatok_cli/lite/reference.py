@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from adatok_cli.core.threads import Workers
 from adatok_cli.kernels.range_coder import finish_encoding
 from adatok_cli.lite.format import motion_syntax as syntax
 from adatok_cli.lite.format import priors
@@ -21,7 +22,6 @@ from adatok_cli.lite.search.lookahead import Outlook, Window, look, step_scales
 from adatok_cli.lite.search.motion import search_field
 from adatok_cli.lite.search.trials import SEARCH
 from adatok_cli.tokens.protocol import Coded, Overdue, Plan, Slot, anchors_after, never
-from adatok_cli.tokens.workers import Workers
 
 LOOKAHEAD_GROUPS = 2
 DENOISED_LEVELS = 2  # restarts and the last step of each group; its middle too would gain 0.2%

@@ -9,8 +9,8 @@ import numpy as np
 
 from adatok_cli.core.coding import MAX_SPAN_STEPS, CodedSpan, HeldStep
 from adatok_cli.core.errors import DamagedFileError
+from adatok_cli.core.threads import Workers
 from adatok_cli.tokens.protocol import Coded, Masks, Overdue, Plan, Reference, Slot, Storage, anchors_after, never
-from adatok_cli.tokens.workers import Workers
 
 
 @dataclass

@@ -16,13 +16,13 @@ from adatok_cli.codec.stream import Parts, choose_coding
 from adatok_cli.core.errors import VideoError
 from adatok_cli.core.media import Planes
 from adatok_cli.core.output import atomic_output
+from adatok_cli.core.threads import Workers
 from adatok_cli.kernels.range_coder import TALLIES, WEIGHT, Model
 from adatok_cli.lite.backbone import Lite
 from adatok_cli.lite.format import block_syntax, masks, motion_syntax
 from adatok_cli.lite.picture import Picture
 from adatok_cli.tokens.loop import Loop
 from adatok_cli.tokens.protocol import Coded
-from adatok_cli.tokens.workers import Workers
 from adatok_cli.video.reader import VideoReader
 
 CONTEXTS = {"masks": masks.contexts, "motion": motion_syntax.contexts, "blocks": block_syntax.contexts}

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from adatok_cli.core.threads import prefetch, thread_count, write_behind
+from adatok_cli.core.threads import Workers, prefetch, thread_count, write_behind
 
 
 @pytest.mark.parametrize("depth", [0, 3])
@@ -35,6 +35,15 @@ def test_an_error_in_the_last_write_is_not_lost():
     with pytest.raises(ZeroDivisionError), write_behind(lambda number: 1 // number, threaded=True) as write:
         write(1)
         write(0)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_workers_map_in_order_and_pass_an_error_to_what_needs_it(threads):
+    with Workers(threads) as workers:
+        assert list(workers.map(abs, range(0, -9, -1), ahead=threads)) == list(range(9))
+        assert workers.after([workers.submit(abs, -2), workers.submit(abs, 3)], sum).result() == 5
+        with pytest.raises(ZeroDivisionError):
+            workers.after([workers.submit(divmod, 1, 0)], sum).result()
 
 
 def test_a_containers_quota_limits_the_default_threads(tmp_path, monkeypatch):
