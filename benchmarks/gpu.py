@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from adatok_cli.cli.values import parse_size
 from adatok_cli.codec.stream import choose_coding
 from adatok_cli.core.coding import HeldStep
 from adatok_cli.core.device import resolve_device
 from adatok_cli.core.media import FrameShape
+from adatok_cli.core.values import parse_size
 from adatok_cli.lit.candidates import guess_run
 from adatok_cli.lit.canvas import canvas_for
 from adatok_cli.lit.files import load_lit, load_restorer

@@ -12,10 +12,11 @@ import numpy as np
 
 from adatok_cli.backbones import load_backbone
 from adatok_cli.backbones.protocol import Backbone
-from adatok_cli.codec.encoder import EncodeSettings, encode_stream, make_header
+from adatok_cli.codec.encoder import encode_stream, make_header
 from adatok_cli.core.coding import BackboneSpec
 from adatok_cli.core.media import Frame, VideoInfo
 from adatok_cli.core.output import atomic_output
+from adatok_cli.core.settings import EncodeSettings
 from adatok_cli.video.reader import VideoReader
 
 

@@ -22,10 +22,10 @@ import av
 import numpy as np
 
 from adatok_cli.backbones import load_backbone
-from adatok_cli.codec.decoder import DecodeSettings
-from adatok_cli.codec.encoder import EncodeSettings, encode_file
+from adatok_cli.codec.encoder import coding_for, encode_file
 from adatok_cli.comparison import compare
 from adatok_cli.core.errors import AdatokError
+from adatok_cli.core.settings import DecodeSettings, EncodeSettings
 from adatok_cli.core.text import printable
 from adatok_cli.core.threads import thread_count
 from adatok_cli.plots.figure import saved_figure
@@ -93,7 +93,7 @@ def encodings(source: Path, codec: str, threads: int) -> Iterator[tuple[Point, P
             yield {"crf": crf}, target
         return
     settings, target = replace(MODES[codec], threads=threads), source.with_suffix(".adatok")
-    default_tau = settings.coding(load_backbone(settings.backbone)).tau
+    default_tau = coding_for(settings, load_backbone(settings.backbone)).tau
     for factor in TAU_FACTORS:
         summary = encode_file(source, target, replace(settings, tau=default_tau * factor), force=True).summary
         yield {"tau": default_tau * factor, "keep_rate": summary.keep_rate}, target

@@ -7,14 +7,15 @@ from itertools import islice
 
 import numpy as np
 
-from adatok_cli.codec.decoder import DecodeSettings, decode_frames
-from adatok_cli.codec.encoder import EncodeSettings, encode_frames
+from adatok_cli.codec.decoder import decode_frames
+from adatok_cli.codec.encoder import encode_frames
 from adatok_cli.container.header import Header
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.segment import TimedSpan
 from adatok_cli.container.writer import ContainerWriter
 from adatok_cli.core.coding import BackboneSpec, CodedSpan, Coding
 from adatok_cli.core.media import Frame, FrameShape, VideoInfo
+from adatok_cli.core.settings import DecodeSettings, EncodeSettings
 
 RATE = 25
 SPEC = BackboneSpec("made-up", 4, 1, 8, "rgb", 0.5, 1.0, "0123456789abcdef")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -26,13 +26,14 @@ from adatok_cli.api.files import (
 from adatok_cli.api.tokens import Tokens, held_runs
 from adatok_cli.backbones import load_backbone, without_weights
 from adatok_cli.codec import memory
-from adatok_cli.codec.decoder import DecodeResult, DecodeSettings, decode_file, decode_frames
-from adatok_cli.codec.encoder import EncodeResult, EncodeSettings, encode_file, encode_frames, is_current
+from adatok_cli.codec.decoder import DecodeResult, decode_file, decode_frames
+from adatok_cli.codec.encoder import EncodeResult, coding_for, encode_file, encode_frames, is_current
 from adatok_cli.container.summary import summarize
-from adatok_cli.core.coding import Fill
+from adatok_cli.core.declaring import taken_from
 from adatok_cli.core.device import check_device, device_notices
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.media import Colour, Frame, FrameShape, PixelFormat, Planes, VideoInfo
+from adatok_cli.core.settings import DecodeSettings, EncodeSettings, Hardware, Method, Refilling, Structure
 from adatok_cli.core.threads import thread_count
 from adatok_cli.core.torch_guards import working_on
 from adatok_cli.video.pixels import Converter, format_name, picture_of, planes_of
@@ -43,19 +44,10 @@ TENSOR_COLOUR = Colour(matrix=1, full_range=False)  # how RGB tensors become YUV
 
 
 @dataclass(frozen=True, kw_only=True)
-class Codec:
+class Codec(Hardware, Refilling, Structure, Method):
     """The command line's settings, by the same names. It pickles; weights load on first use, once per process."""
 
     backbone: str | None = None  # None encodes with lite, and decodes with the backbone that a file names
-    tau: float | None = None
-    reference: Literal["motion", "last-kept"] | None = None
-    exact: bool = False
-    restart_seconds: float | None = None  # math.inf for never
-    fill: Fill = "lit"
-    lit: str | None = None  # small, paper, or a file from `adatok train`
-    fast: bool = False
-    device: str = "auto"
-    threads: int | None = None
 
     def __post_init__(self) -> None:
         self._encoding()
@@ -72,7 +64,7 @@ class Codec:
         info, settings = VideoInfo(shape, 1 / rate, rate, colour=TENSOR_COLOUR), self._encoding()
         backbone = load_backbone(settings.backbone, self.device)
         clip = memory.Clip(shape, video.size(1), thread_count(self.threads))
-        memory.require_to_encode(clip, None, settings.coding(backbone))
+        memory.require_to_encode(clip, None, coding_for(settings, backbone))
         convert = _Conversion(info, "rgb", backbone.spec.pixel_format)
         pictures = (convert(_planes(video, index)) for index in range(video.size(1)))
         sink = io.BytesIO()
@@ -143,25 +135,10 @@ class Codec:
         return replace(result, notices=(*result.notices, *device_notices())) if self.device == "auto" else result
 
     def _encoding(self) -> EncodeSettings:
-        return EncodeSettings(
-            backbone=self.backbone or "lite",
-            tau=self.tau,
-            reference=self.reference,
-            exact=self.exact,
-            restart_seconds=self.restart_seconds,
-            device=self.device,
-            threads=self.threads,
-        )
+        return taken_from(self, EncodeSettings, backbone=self.backbone or "lite")
 
     def _decoding(self) -> DecodeSettings:
-        return DecodeSettings(
-            fill=self.fill,
-            lit=self.lit,
-            fast=self.fast,
-            backbone=self.backbone,
-            device=self.device,
-            threads=self.threads,
-        )
+        return taken_from(self, DecodeSettings)
 
 
 def _planes(video: Tensor, index: int) -> Planes:

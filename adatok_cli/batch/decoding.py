@@ -8,9 +8,10 @@ from pathlib import Path
 
 from adatok_cli.batch.outcome import Outcome
 from adatok_cli.batch.plan import Job
-from adatok_cli.codec.decoder import DecodeSettings, decode_file
+from adatok_cli.codec.decoder import decode_file
 from adatok_cli.codec.fingerprint import fingerprint
 from adatok_cli.core.errors import VideoError
+from adatok_cli.core.settings import DecodeSettings
 from adatok_cli.core.threads import Progress
 from adatok_cli.video.ffmpeg import open_input
 

@@ -6,8 +6,9 @@ from functools import partial
 from adatok_cli.batch.facts import summary_facts
 from adatok_cli.batch.outcome import Outcome
 from adatok_cli.batch.plan import Job
-from adatok_cli.codec.encoder import EncodeSettings, encode_file, is_current
+from adatok_cli.codec.encoder import encode_file, is_current
 from adatok_cli.container.summary import summarize
+from adatok_cli.core.settings import EncodeSettings
 from adatok_cli.core.threads import Progress
 
 

@@ -1,10 +1,9 @@
 """An .adatok file's summary as plain values, for --json and --csv."""
 
-import math
 from typing import Any
 
-from adatok_cli.container.header import Options
 from adatok_cli.container.summary import Summary
+from adatok_cli.core.declaring import as_given
 
 
 def summary_facts(summary: Summary) -> dict[str, Any]:
@@ -23,7 +22,7 @@ def summary_facts(summary: Summary) -> dict[str, Any]:
         "reference": header.coding.reference,
         "exact": header.coding.exact,
         "tau": header.coding.tau,
-        "options": _given_options(header.options),
+        "options": as_given(header.options),
         "steps": summary.steps,
         "restarts": summary.restarts,
         "keep_rate": summary.keep_rate,
@@ -37,19 +36,3 @@ def summary_facts(summary: Summary) -> dict[str, Any]:
         "tracks": [{"kind": track.kind, "codec": track.codec} for track in header.info.tracks],
         "attachments": [attachment.name for attachment in header.info.attachments],
     }
-
-
-def _given_options(options: Options) -> dict[str, Any]:
-    """The other options of `encode` that made the file, by their names on the command line."""
-    given = {
-        "restart": "never" if options.restart_seconds == math.inf else options.restart_seconds,
-        "start": options.start_seconds,
-        "duration": options.duration_seconds,
-        "size": options.size and "{}x{}".format(*options.size),
-        "fps": options.fps and str(options.fps),
-        "no-audio": not options.audio,
-        "salvage": options.salvage,
-    }
-    if options.goal:
-        given[options.goal.kind.replace("_", "-")] = options.goal.value
-    return {name: value for name, value in given.items() if value}

@@ -14,10 +14,10 @@ from adatok_cli.calibration.goals import GOAL_KINDS, Point
 from adatok_cli.calibration.replay import LatentStore
 from adatok_cli.calibration.sampling import Estimate, SampledClip
 from adatok_cli.calibration.tau_search import TauSearch, rounded
-from adatok_cli.codec.encoder import EncodeSettings
+from adatok_cli.codec.encoder import coding_for
 from adatok_cli.codec.fingerprint import source_size
-from adatok_cli.container.header import Goal
 from adatok_cli.core.errors import UsageError, blaming
+from adatok_cli.core.settings import EncodeSettings, Goal
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -91,7 +91,7 @@ class Sample:
         progress: Callable[[Point], None] | None = None,
     ) -> None:
         backbone = load_backbone(settings.backbone, settings.device)
-        settings.coding(backbone)  # refuses bad settings before any clip is read
+        coding_for(settings, backbone)  # refuses bad settings before any clip is read
         self._sources, self._goal, self._progress = sources, goal, progress
         self.default_tau, self._kind = backbone.spec.default_tau, GOAL_KINDS[goal.kind]
         with_psnr = always_psnr or self._kind.is_quality

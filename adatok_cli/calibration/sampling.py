@@ -13,20 +13,14 @@ import numpy as np
 from adatok_cli.backbones import load_backbone
 from adatok_cli.backbones.protocol import Backbone
 from adatok_cli.calibration.replay import LatentStore, Replay
-from adatok_cli.codec.decoder import DecodeSettings, FrameDecoder
-from adatok_cli.codec.encoder import (
-    RESTART_FRAMES,
-    RESTART_SECONDS,
-    EncodeSettings,
-    encode_stream,
-    make_header,
-    open_video,
-)
+from adatok_cli.codec.decoder import FrameDecoder
+from adatok_cli.codec.encoder import RESTART_FRAMES, RESTART_SECONDS, encode_stream, make_header, open_video
 from adatok_cli.codec.runs import spans_from
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.summary import Summary
 from adatok_cli.core.errors import VideoError
 from adatok_cli.core.quality import Psnr
+from adatok_cli.core.settings import DecodeSettings, EncodeSettings
 from adatok_cli.core.threads import prefetch, thread_count
 from adatok_cli.video.pixels import yuv420_converter
 from adatok_cli.video.reader import VideoReader

@@ -13,14 +13,13 @@ from adatok_cli.calibration.estimate import Sample
 from adatok_cli.calibration.goals import GOAL_KINDS, Point
 from adatok_cli.calibration.replay import LatentStore, Replay
 from adatok_cli.calibration.tau_search import TauSearch
-from adatok_cli.codec.decoder import DecodeSettings
-from adatok_cli.codec.encoder import EncodeResult, EncodeSettings, encode_file
+from adatok_cli.codec.encoder import EncodeResult, coding_for, encode_file
 from adatok_cli.comparison import compare
-from adatok_cli.container.header import Goal
 from adatok_cli.container.summary import Summary
 from adatok_cli.core.access import is_pipe, model_files
 from adatok_cli.core.errors import AdatokError, UsageError
 from adatok_cli.core.output import atomic_output, claim_stream
+from adatok_cli.core.settings import DecodeSettings, EncodeSettings, Goal
 from adatok_cli.core.threads import Progress
 
 _AIM_TOLERANCES = 0.95  # leaves room for a decode on other hardware, and for another way to count the duration
@@ -46,7 +45,7 @@ def encode_to_goal(
         for tau in search.taus(first_tau, _AIM_TOLERANCES * search.kind.tolerance):
             trial, trial_settings = folder / "trial", replace(settings, tau=tau)
             with trial.open("wb") as file:
-                rewound = replay.rewound(trial_settings.coding(backbone))
+                rewound = replay.rewound(coding_for(trial_settings, backbone))
                 result = encode_file(source, file, trial_settings, progress=progress, backbone=rewound)
             _check_sound(goal, result.summary)
             search.add(_measure(source, trial, result.summary, goal, settings, progress))

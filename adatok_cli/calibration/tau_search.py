@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import count, filterfalse, pairwise
 
 from adatok_cli.calibration.goals import GOAL_KINDS, Point
-from adatok_cli.container.header import Goal
 from adatok_cli.core.coding import MAX_TAU
+from adatok_cli.core.settings import Goal
 
 # Over the default tau. Little changes beyond these, so only 0 and MAX_TAU are tried there at first.
 _FINEST_FACTOR, _COARSEST_FACTOR = 2.0**-16, 2.0**8

@@ -10,6 +10,7 @@ from typer.core import TyperGroup, TyperOption
 from adatok_cli.batch.outcome import describe_error
 from adatok_cli.cli import calibrate, compare, decode, encode, export, inspect, train
 from adatok_cli.cli.console import complain, discard, emit
+from adatok_cli.cli.options import with_settings
 from adatok_cli.core.errors import AdatokError, UsageError
 
 BROKEN_PIPE_EXIT = 141  # as a shell reports a program that SIGPIPE ended
@@ -25,13 +26,16 @@ class _Commands(TyperGroup):
 
 
 app = typer.Typer(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-app.command()(encode.encode)
-app.command()(decode.decode)
-app.command()(inspect.inspect)
-app.command()(calibrate.calibrate)
-app.command()(compare.compare)
-app.command()(export.export)
-app.command()(train.train)
+for _command in (
+    encode.encode,
+    decode.decode,
+    inspect.inspect,
+    calibrate.calibrate,
+    compare.compare,
+    export.export,
+    train.train,
+):
+    app.command()(with_settings(_command))
 
 
 def _print_version(asked: bool) -> None:

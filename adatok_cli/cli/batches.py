@@ -4,29 +4,32 @@ import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 from adatok_cli.batch.cluster import run_on_cluster
 from adatok_cli.batch.executors import Executor, Work, run_in_processes, run_in_turn
 from adatok_cli.batch.inputs import PIPE, find_inputs
 from adatok_cli.batch.outcome import Outcome
 from adatok_cli.batch.plan import Job, plan_jobs, take_shard
+from adatok_cli.batch.settings import BatchSettings, Gathering
 from adatok_cli.cli.console import complain, say
 from adatok_cli.cli.progress import Update, progress_bar
 from adatok_cli.cli.report import Report
 from adatok_cli.cli.runtime import prepare_run
-from adatok_cli.cli.values import Shard
 from adatok_cli.core.access import File, identity_of
 from adatok_cli.core.errors import UsageError
+from adatok_cli.core.settings import Hardware
 from adatok_cli.core.threads import Progress, thread_count
 
+Settings = TypeVar("Settings", bound=Hardware)
 
-def gather_inputs(
-    names: Sequence[str] | None, filelist: Path | None, recursive: bool, suffixes: Collection[str]
-) -> list[str]:
-    inputs = find_inputs(names or (), filelist, recursive=recursive, suffixes=suffixes)
+
+def gather_inputs(names: Sequence[str] | None, gathering: Gathering, suffixes: Collection[str]) -> list[str]:
+    filelist = gathering.filelist
+    inputs = find_inputs(names or (), filelist, recursive=gathering.recursive, suffixes=suffixes)
     for notice in inputs.notices:
         complain(notice)
     refuse_printing_into([*map(opened, inputs.names), opened(filelist)])
@@ -56,20 +59,17 @@ class Batch:
         cls,
         inputs: list[str],
         output: str | None,
-        output_dir: Path | None,
         rename: Callable[[str], str],
+        settings: BatchSettings,
         *,
-        filelist: Path | None,
-        shard: Shard | None,
-        processes: int,
         threads: int | None,
-        scheduler: str | None,
         json: bool,
     ) -> "Batch":
+        processes, shard, scheduler = settings.jobs, settings.shard, settings.scheduler
         _check_pipes(inputs, output, scheduler, json)
         if scheduler and processes > 1:
             raise UsageError("the cluster's workers decide how many files run at once; leave out --jobs")
-        jobs = plan_jobs(inputs, output, output_dir, rename, [opened(filelist)])
+        jobs = plan_jobs(inputs, output, settings.output_dir, rename, [opened(settings.filelist)])
         alone = len(jobs) == 1 and not shard
         if shard:
             jobs = take_shard(jobs, *shard)
@@ -78,9 +78,13 @@ class Batch:
         processes = max(1, min(processes, len(jobs)))
         return cls(jobs, processes, max(1, thread_count(threads) // processes), None, alone)
 
-    def model_name(self, name: str) -> str:
-        """A model's name or path, as this batch's workers will find it."""
-        return os.path.abspath(name) if self.scheduler and os.sep in name and os.path.exists(name) else name
+    def for_jobs(self, settings: Settings) -> Settings:
+        """With each job's threads, and models named as this batch's workers will find them."""
+        changes: dict[str, Any] = {"threads": self.threads}
+        for setting in ("backbone", "lit") if self.scheduler else ():
+            if (name := getattr(settings, setting, None)) and os.sep in name and os.path.exists(name):
+                changes[setting] = os.path.abspath(name)
+        return replace(settings, **changes)
 
     def run(
         self,

@@ -1,14 +1,15 @@
 """adatok calibrate"""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from adatok_cli.batch.inputs import PIPE, VIDEO_SUFFIXES
 from adatok_cli.batch.outcome import Outcome, attempt
+from adatok_cli.batch.settings import Gathering
 from adatok_cli.cli import options
 from adatok_cli.cli.batches import gather_inputs, opened
 from adatok_cli.cli.console import emit, emit_table
@@ -18,69 +19,37 @@ from adatok_cli.cli.runtime import prepare_run
 from adatok_cli.core.access import model_files
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.output import check_target
+from adatok_cli.core.settings import EncodeSettings, Goal
 from adatok_cli.core.text import counted, format_bitrate, format_bytes, format_seconds
-
-if TYPE_CHECKING:
-    from adatok_cli.codec.encoder import EncodeSettings
-    from adatok_cli.container.header import Goal
 
 
 def calibrate(
     videos: Annotated[
         list[str] | None, Argument(metavar="VIDEO", help="Video files or folders of numbered images.")
     ] = None,
-    keep_rate: options.KeepRate = None,
-    psnr: options.Psnr = None,
-    bitrate: options.Bitrate = None,
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw quality and size against keep rate: .png, .svg or .pdf.")
     ] = None,
-    backbone: options.Backbone = "lite",
-    reference: options.Reference = None,
-    exact: options.Exact = False,
-    restart: options.Restart = None,
-    start: options.Start = None,
-    duration: options.Duration = None,
-    size: options.Size = None,
-    fps: options.Fps = None,
-    no_audio: options.NoAudio = False,
-    filelist: options.Filelist = None,
-    recursive: options.Recursive = False,
+    *,
+    settings: Annotated[EncodeSettings, options.Without("tau", "salvage")],
+    gathering: Gathering,
     force: options.Force = False,
     json: options.Json = False,
     quiet: options.Quiet = False,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
 ) -> int:
     """Find the one tau that gives a keep rate, a PSNR or a bit rate over all the videos."""
-    prepare_run(threads, device, quiet=quiet)
-    from adatok_cli.batch.goals import choose_goal
-    from adatok_cli.codec.encoder import EncodeSettings
-
-    if not (goal := choose_goal(keep_rate, psnr, bitrate)):
+    prepare_run(settings.threads, settings.device, quiet=quiet)
+    if not (goal := settings.goal):
         raise UsageError("calibrate needs a target; give --keep-rate, --psnr or --bitrate")
-    names = gather_inputs(videos, filelist, recursive, VIDEO_SUFFIXES)
+    names = gather_inputs(videos, gathering, VIDEO_SUFFIXES)
     if PIPE in names:
         raise UsageError("calibrate reads each video more than once, so it cannot take a pipe; name a file")
-    settings = EncodeSettings(
-        backbone=backbone,
-        reference=reference,
-        exact=exact,
-        restart_seconds=restart,
-        audio=not no_audio,
-        start_seconds=start,
-        duration_seconds=duration,
-        size=size and tuple(size),
-        fps=fps,
-        device=device,
-        threads=threads,
-    )
     label = names[0] if len(names) == 1 else counted(len(names), "clip")
 
     def work() -> Outcome:
         if plot:
-            check_target(plot, force=True, also_read=[opened(filelist), *model_files(backbone)])
-        return _search(label, [Path(name) for name in names], goal, settings, plot, force, quiet)
+            check_target(plot, force=True, also_read=[opened(gathering.filelist), *model_files(settings.backbone)])
+        return _search(label, [Path(name) for name in names], goal, replace(settings, goal=None), plot, force, quiet)
 
     outcome = attempt(label, work)
     if outcome.facts and not (json or quiet):
@@ -95,8 +64,8 @@ def calibrate(
 def _search(
     label: str,
     sources: list[Path],
-    goal: "Goal",
-    settings: "EncodeSettings",
+    goal: Goal,
+    settings: EncodeSettings,
     plot: Path | None,
     force: bool,
     quiet: bool,

@@ -15,6 +15,7 @@ from adatok_cli.cli.progress import progress_bar
 from adatok_cli.cli.report import Report
 from adatok_cli.cli.runtime import prepare_run
 from adatok_cli.core.access import model_files
+from adatok_cli.core.settings import DecodeSettings
 from adatok_cli.core.text import format_bytes
 from adatok_cli.core.threads import thread_count
 
@@ -25,26 +26,21 @@ def compare(
     source: Annotated[str, Argument(metavar="SOURCE", help="The original video.")],
     files: Annotated[list[str], Argument(metavar="FILE", help=".adatok files or ordinary videos made from it.")],
     no_vmaf: Annotated[bool, Option("--no-vmaf", help="Leave out VMAF, the slowest measure.")] = False,
-    fill: options.Fill = "lit",
-    lit: options.Lit = None,
-    fast: options.Fast = False,
-    backbone: options.FileBackbone = None,
+    *,
+    settings: Annotated[DecodeSettings, options.Only("fill", "lit", "fast", "backbone", "device", "threads")],
     json: options.Json = False,
     quiet: options.Quiet = False,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
 ) -> int:
     """Measure the size, PSNR, SSIM and VMAF of files against their source."""
-    refuse_printing_into([source, *files, *model_files(lit, backbone)])
-    prepare_run(threads, device, quiet=quiet)
+    refuse_printing_into([source, *files, *model_files(settings.lit, settings.backbone)])
+    prepare_run(settings.threads, settings.device, quiet=quiet)
     from adatok_cli import comparison
-    from adatok_cli.codec.decoder import DecodeSettings
     from adatok_cli.codec.needs import require_to_compare
 
-    settings = DecodeSettings(fill=fill, lit=lit, fast=fast, backbone=backbone, device=device, threads=threads)
-
     def measure(name: str) -> Outcome:
-        require_to_compare(Path(source), Path(name), thread_count(threads), networks=not fast, vmaf=not no_vmaf)
+        require_to_compare(
+            Path(source), Path(name), thread_count(settings.threads), networks=not settings.fast, vmaf=not no_vmaf
+        )
         with progress_bar(Path(name).name, "frames", quiet=quiet) as update:
             facts = asdict(comparison.compare(Path(source), Path(name), settings, vmaf=not no_vmaf, progress=update))
         notices = facts.pop("notices")

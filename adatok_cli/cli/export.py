@@ -15,6 +15,7 @@ from adatok_cli.cli.report import Report
 from adatok_cli.cli.runtime import prepare_run
 from adatok_cli.core.access import TOKEN_SUFFIX, model_files
 from adatok_cli.core.errors import UsageError
+from adatok_cli.core.settings import DecodeSettings
 from adatok_cli.core.text import format_bytes
 
 
@@ -24,19 +25,18 @@ def export(
         Path | None, Option("-o", "--output", metavar="FILE", help="Default: a.mp4.adatok becomes a.mp4.safetensors.")
     ] = None,
     dense: Annotated[bool, Option("--dense", help="Write every latent, the dropped ones refilled.")] = False,
-    fill: options.Fill = "lit",
-    lit: options.Lit = None,
-    first_frame: Annotated[int, options.part_option(min=0, metavar="N", help="Begin at this frame, from 0.")] = 0,
-    frames: Annotated[int | None, options.part_option(min=1, metavar="N", help="Stop after this many.")] = None,
+    first_frame: Annotated[int, Option(min=0, metavar="N", help="Begin at this frame, from 0.")] = 0,
+    frames: Annotated[int | None, Option(min=1, metavar="N", help="Stop after this many.")] = None,
+    *,
+    settings: Annotated[DecodeSettings, options.Only("fill", "lit", "device", "threads")],
     force: options.Force = False,
     json: options.Json = False,
     quiet: options.Quiet = False,
-    device: options.Device = "auto",
-    threads: options.Threads = None,
 ) -> int:
     """Write a file's kept tokens, their positions and the mask as safetensors."""
     from adatok_cli.api.export import export_tokens
 
+    fill, lit, device, threads = settings.fill, settings.lit, settings.device, settings.threads
     if not dense and (lit or fill != "lit"):
         raise UsageError("--fill and --lit refill dropped tokens, which only --dense writes")
     if PIPE in (file, str(output)):

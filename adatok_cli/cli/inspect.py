@@ -11,6 +11,7 @@ from typer import Option
 
 from adatok_cli.batch.inputs import PIPE
 from adatok_cli.batch.outcome import Outcome, attempt
+from adatok_cli.batch.settings import Gathering
 from adatok_cli.cli import options
 from adatok_cli.cli.batches import gather_inputs, opened
 from adatok_cli.cli.console import emit, emit_table, say
@@ -37,19 +38,19 @@ def inspect(
     ] = None,
     json: options.Json = False,
     as_csv: Annotated[bool, Option("--csv", help="Print the table of clips as CSV.")] = False,
-    filelist: options.Filelist = None,
-    recursive: options.Recursive = False,
+    *,
+    gathering: Gathering,
     force: options.Force = False,
     quiet: Annotated[bool, Option("-q", "--quiet", help="Print only errors; for use with --verify.")] = False,
 ) -> int:
     """Show what .adatok files hold, without weights and without decoding."""
-    names = gather_inputs(files, filelist, recursive, {TOKEN_SUFFIX})
+    names = gather_inputs(files, gathering, {TOKEN_SUFFIX})
     if json and as_csv:
         raise UsageError("give --json or --csv, not both")
     if plot and (len(names) != 1 or PIPE in names):
         raise UsageError("--plot draws one file; name exactly one, and not a pipe")
     if plot:
-        check_target(plot, force=True, also_read=[opened(filelist)])
+        check_target(plot, force=True, also_read=[opened(gathering.filelist)])
     report, rows = Report(json), []
     table = csv.DictWriter(sys.stdout, CSV_COLUMNS, extrasaction="ignore", lineterminator="\n")
     if as_csv:

@@ -1,84 +1,121 @@
-"""Options that several commands share."""
+"""Turns declared settings into a command's options, and holds the options that only the command line has."""
 
-from fractions import Fraction
-from pathlib import Path
-from typing import Annotated, Any, Literal
+import dataclasses
+from collections.abc import Callable, Collection
+from functools import partial, wraps
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, get_args, get_type_hints
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
-from adatok_cli.cli import values
-
-
-def _in_panel(panel: str) -> Any:
-    return lambda *names, **details: Option(*names, rich_help_panel=panel, show_default=False, **details)
-
-
-coding_option = _in_panel("Coding")
-decoding_option = _in_panel("Decoding")
-target_option = _in_panel("Target (give one, and tau is found for it)")
-part_option = _in_panel("Part of the video")
-batch_option = _in_panel("Batches")
+from adatok_cli.core.declaring import Spelling, spellings_of
+from adatok_cli.core.errors import UsageError
+from adatok_cli.core.settings import EncodeSettings
 
 TokenFiles = Annotated[list[str] | None, Argument(metavar="FILE", help=".adatok files, or - for stdin.")]
 Json = Annotated[bool, Option("--json", help="Print results on stdout as JSON, one object a line.")]
 Force = Annotated[bool, Option("-f", "--force", help="Replace outputs that exist. An input is never replaced.")]
 Quiet = Annotated[bool, Option("-q", "--quiet", help="Print no progress or summary; notices and errors still show.")]
-Device = Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where networks run.")]
-Threads = Annotated[int | None, Option(min=1, metavar="N", help="Threads in all.", show_default="the usable cores")]
 
-Backbone = Annotated[
-    str, coding_option(metavar="NAME", help="lite (default), sd-vae, cosmos, omni, or a diffusers hub id or folder.")
-]
-FileBackbone = Annotated[
-    str | None,
-    decoding_option("--backbone", metavar="NAME", help="The model's folder or hub id, for a file made with one."),
-]
-Fill = Annotated[Literal["lit", "copy"], decoding_option(help="Inpaint dropped tokens (default), or copy them.")]
-Fast = Annotated[bool, decoding_option("--fast", help="Run none of adatok's networks.")]
-Lit = Annotated[str | None, decoding_option(metavar="small|paper|FILE", help="Which inpainting transformer to use.")]
-Reference = Annotated[
-    Literal["motion", "last-kept"] | None,
-    coding_option(help="What a token is compared with. Default: motion for lite, else last-kept."),
-]
-Exact = Annotated[bool, coding_option("--exact", help="The paper to the letter: last-kept, float16, no quantiser.")]
-Restart = Annotated[
-    float | None,
-    coding_option(
-        parser=values.parse_restart, metavar="SECONDS|never", help="Time between seek points. Default: 10 seconds."
-    ),
-]
 
-KeepRate = Annotated[
-    float | None, target_option(parser=values.parse_keep_rate, metavar="R", help="Share of tokens kept: 0.4 or 40%.")
-]
-Psnr = Annotated[float | None, target_option(metavar="DB", help="Quality of the decoded frames.")]
-Bitrate = Annotated[
-    float | None,
-    target_option(parser=values.parse_bitrate, metavar="RATE", help="Bits a second, with sound: 800k, 2M."),
-]
+class Only:
+    """In `Annotated[Settings, Only(...)]`: the fields that a command has options for. The rest keep their defaults."""
 
-Start = Annotated[
-    float | None, part_option(parser=values.parse_time, metavar="TIME", help="Begin here: seconds, or 1:02:30.")
-]
-Duration = Annotated[
-    float | None, part_option(parser=values.parse_duration, metavar="TIME", help="Stop after this long.")
-]
-Size = Annotated[Any, part_option(parser=values.parse_size, metavar="WxH", help="Scale frames to this size.")]
-Fps = Annotated[
-    Fraction | None,
-    part_option(parser=values.parse_fps, metavar="RATE", help="Resample a video, or time a folder of images."),
-]
-NoAudio = Annotated[bool, part_option("--no-audio", help="Leave out the sound.")]
-Salvage = Annotated[bool, part_option("--salvage", help="Keep what is readable of a damaged input; report the rest.")]
+    def __init__(self, *names: str) -> None:
+        self.names: Collection[str] = names
 
-OutputDir = Annotated[Path | None, batch_option(metavar="DIR", help="Write under DIR, mirroring each input's path.")]
-Filelist = Annotated[
-    Path | None, batch_option(metavar="FILE", help="Read more inputs from FILE, one a line; - is stdin.")
-]
-Recursive = Annotated[bool, batch_option("-r", "--recursive", help="Look for inputs in folders and below.")]
-SkipExisting = Annotated[
-    bool, batch_option("--skip-existing", help="Skip complete outputs of the same source and settings.")
-]
-Jobs = Annotated[int, batch_option("-j", "--jobs", min=1, metavar="N", help="Files at once, sharing --threads.")]
-Shard = Annotated[Any, batch_option(parser=values.parse_shard, metavar="I/N", help="Do share I (from 0) of N.")]
-Scheduler = Annotated[str | None, batch_option(metavar="ADDRESS", help="Run the files on this Dask cluster.")]
+    def takes(self, name: str) -> bool:
+        return name in self.names
+
+
+class Without(Only):
+    def takes(self, name: str) -> bool:
+        return name not in self.names
+
+
+def with_settings(command: Callable[..., int]) -> Callable[..., int]:
+    """For Typer: each parameter that is a dataclass of settings becomes its options, and arrives put together."""
+    plain, groups = [], {}
+    for parameter in signature(command).parameters.values():
+        kind, *marks = get_args(parameter.annotation) or (parameter.annotation,)
+        if dataclasses.is_dataclass(kind):
+            groups[parameter.name] = _Group(kind, marks[0] if marks else Without())
+        else:
+            plain.append(parameter.replace(kind=Parameter.KEYWORD_ONLY))
+
+    @wraps(command)
+    def run(**given: Any) -> int:
+        settings = {name: group.take(given) for name, group in groups.items()}
+        return command(**given, **settings)
+
+    parameters = [*plain, *(parameter for group in groups.values() for parameter in group.parameters())]
+    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+class _Group:
+    def __init__(self, kind: Any, choice: Only) -> None:
+        self._kind = kind
+        self._fields = [field for field in dataclasses.fields(kind) if spellings_of(field) and choice.takes(field.name)]
+
+    def parameters(self) -> list[Parameter]:
+        hints = get_type_hints(self._kind)
+        return [
+            Parameter(
+                _key(spelling),
+                Parameter.KEYWORD_ONLY,
+                default=False if hints[field.name] is bool else field.default,
+                annotation=Annotated[Any if spelling.parse else hints[field.name], _option(spelling)],
+            )
+            for field in self._fields
+            for spelling in spellings_of(field)
+        ]
+
+    def take(self, given: dict[str, Any]) -> Any:
+        """Move this group's values out of `given`."""
+        chosen = {}
+        for field in self._fields:
+            spellings = spellings_of(field)
+            values = [value for spelling in spellings if (value := given.pop(_key(spelling))) is not None]
+            if len(values) > 1:
+                *others, last = (spelling.name for spelling in spellings)
+                raise UsageError(f"give only one of {', '.join(others)} and {last}")
+            if values:
+                chosen[field.name] = not values[0] if field.default is True else values[0]
+        return self._kind(**chosen)
+
+
+def _key(spelling: Spelling) -> str:
+    return spelling.name.removeprefix("--").replace("-", "_")
+
+
+def _option(spelling: Spelling) -> Any:
+    return Option(
+        *spelling.names.split(),
+        help=spelling.help,
+        metavar=spelling.metavar,
+        rich_help_panel=spelling.panel,
+        parser=spelling.parse and partial(_parsed, spelling.parse),
+        min=spelling.least,
+        show_default=False,
+    )
+
+
+def _parsed(parse: Callable[[str], Any], text: str) -> Any:
+    """Typer then names the option that was wrong."""
+    try:
+        return parse(text)
+    except UsageError as error:
+        raise BadParameter(str(error)) from error
+
+
+def _declared(name: str) -> Any:
+    return _option(*spellings_of(EncodeSettings.__dataclass_fields__[name]))
+
+
+# For a command whose own settings borrow a few of the encoder's.
+Backbone = Annotated[str, _declared("backbone")]
+Size = Annotated[Any, _declared("size")]
+Device = Annotated[str, _declared("device")]
+Threads = Annotated[int | None, _declared("threads")]

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from math import inf
 from pathlib import Path
@@ -17,43 +17,21 @@ from adatok_cli.codec.memory import WRITING
 from adatok_cli.codec.needs import spans_that_fit
 from adatok_cli.codec.runs import range_end, runs_of, spans_from
 from adatok_cli.codec.tint import tint_dropped
-from adatok_cli.container.header import Header, check_time_range
+from adatok_cli.container.header import Header
 from adatok_cli.container.reader import ContainerReader, TokenFile
 from adatok_cli.container.segment import TimedSpan
 from adatok_cli.core.access import model_files
-from adatok_cli.core.coding import Fill, HeldStep
-from adatok_cli.core.errors import DamagedFileError, UsageError
+from adatok_cli.core.coding import HeldStep
+from adatok_cli.core.errors import DamagedFileError
 from adatok_cli.core.media import Frame, Planes
 from adatok_cli.core.output import atomic_output, claim_stream
+from adatok_cli.core.settings import DecodeSettings
 from adatok_cli.core.threads import Progress, prefetch, thread_count
 from adatok_cli.video.writer import VideoWriter, check_output
 
 _AHEAD = 12  # steps or frames between stages; a span's steps come all at once
 
 LostSpan = tuple[float, float | None]  # seconds; None where nothing tells how long the video was
-
-
-@dataclass(frozen=True)
-class DecodeSettings:
-    fill: Fill = "lit"
-    lit: str | None = None  # small, paper or a file
-    fast: bool = False  # no network of ours
-    show_mask: bool = False
-    start_seconds: float | None = None
-    duration_seconds: float | None = None
-    salvage: bool = False
-    codec: str | None = None
-    crf: float | None = None
-    tags: dict[str, str] = field(default_factory=dict)  # added to the output's
-    backbone: str | None = None  # where to find the file's backbone, if its name is not enough
-    device: str = "auto"
-    threads: int | None = None  # None for every core
-
-    def __post_init__(self) -> None:
-        check_time_range(self.start_seconds, self.duration_seconds)
-        thread_count(self.threads)
-        if self.fill not in ("lit", "copy"):
-            raise UsageError(f"--fill must be lit or copy, not {self.fill!r}")
 
 
 @dataclass(frozen=True)

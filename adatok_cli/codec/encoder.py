@@ -1,12 +1,10 @@
 """From a video to an .adatok file: cuts the frames into runs, codes them, and stores them with their sound."""
 
-import dataclasses
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import partial
 from itertools import groupby
 from math import inf
@@ -20,16 +18,18 @@ from adatok_cli.codec.needs import items_that_fit, require_to_encode
 from adatok_cli.codec.recording import Recording
 from adatok_cli.codec.sound import PacketQueue
 from adatok_cli.codec.stream import choose_coding, encode_run, priors_hash
-from adatok_cli.container.header import Goal, Header, Options
+from adatok_cli.container.header import Header
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.segment import TimedSpan
 from adatok_cli.container.summary import Summary
 from adatok_cli.container.writer import ContainerWriter
 from adatok_cli.core.access import is_pipe, model_files
-from adatok_cli.core.coding import CodedSpan, Coding, check_tau
+from adatok_cli.core.coding import CodedSpan, Coding
+from adatok_cli.core.declaring import taken_from
 from adatok_cli.core.errors import CutShortError, FormatError, VideoError
 from adatok_cli.core.media import Frame, Packet, Planes, VideoInfo
 from adatok_cli.core.output import atomic_output, check_target, claim_stream
+from adatok_cli.core.settings import EncodeSettings, Options
 from adatok_cli.core.text import counted, format_seconds
 from adatok_cli.core.threads import Progress, prefetch, thread_count, write_behind
 from adatok_cli.video.reader import VideoReader
@@ -42,38 +42,6 @@ _READER_DELAY_FRAMES = 5  # that have arrived but are still with the parser and 
 _READ_AHEAD_ITEMS = 24  # frames and packets
 
 _Output = Callable[..., AbstractContextManager[BinaryIO]]
-
-
-@dataclass(frozen=True)
-class EncodeSettings:
-    """None takes the backbone's default, or leaves the source as it is."""
-
-    backbone: str = "lite"
-    tau: float | None = None
-    reference: str | None = None
-    exact: bool = False
-    restart_seconds: float | None = None  # infinity for never, not even at a cut
-    audio: bool = True
-    start_seconds: float | None = None
-    duration_seconds: float | None = None
-    size: tuple[int, int] | None = None  # width, height
-    fps: Fraction | None = None
-    salvage: bool = False
-    goal: Goal | None = None  # what tau was calibrated for
-    device: str = "auto"
-    threads: int | None = None  # None for every core
-
-    def __post_init__(self) -> None:
-        # Each of these refuses what is wrong whatever the input.
-        self.options()
-        thread_count(self.threads)
-        check_tau(self.tau or 0)
-
-    def options(self) -> Options:
-        return Options(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Options)})
-
-    def coding(self, backbone: Backbone) -> Coding:
-        return choose_coding(backbone, self.tau, self.reference, self.exact)
 
 
 @dataclass(frozen=True)
@@ -179,7 +147,7 @@ def is_current(source: Path, target: Path, settings: EncodeSettings) -> bool:
 def open_video(
     source: Path | BinaryIO, settings: EncodeSettings, backbone: Backbone, *, rough_start: bool = False
 ) -> VideoReader:
-    require_to_encode(source, settings.options(), settings.coding(backbone), thread_count(settings.threads))
+    require_to_encode(source, settings, coding_for(settings, backbone), thread_count(settings.threads))
     return VideoReader(
         source,
         pixel_format=backbone.spec.pixel_format,
@@ -194,11 +162,15 @@ def open_video(
     )
 
 
+def coding_for(settings: EncodeSettings, backbone: Backbone) -> Coding:
+    return choose_coding(backbone, settings.tau, settings.reference, settings.exact)
+
+
 def make_header(info: VideoInfo, settings: EncodeSettings, backbone: Backbone) -> Header:
     if settings.tau is None and info.is_measurement and isinstance(backbone, Invertible):
         settings = replace(settings, tau=MEASUREMENT_TAU)
-    coding = settings.coding(backbone)
-    return Header(info, backbone.spec, coding, priors_hash(coding), options=settings.options())
+    coding = coding_for(settings, backbone)
+    return Header(info, backbone.spec, coding, priors_hash(coding), options=taken_from(settings, Options))
 
 
 def encode_stream(

@@ -10,13 +10,14 @@ from typing import BinaryIO
 
 from adatok_cli.codec import memory
 from adatok_cli.codec.memory import Clip, Footprint
-from adatok_cli.container.header import Header, Options
+from adatok_cli.container.header import Header
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.segment import TimedSpan
 from adatok_cli.core.access import is_pipe
 from adatok_cli.core.coding import Coding
 from adatok_cli.core.errors import FormatError, TooLargeError
 from adatok_cli.core.media import Frame, FrameShape, Packet
+from adatok_cli.core.settings import Options
 from adatok_cli.video.probe import probe
 from adatok_cli.video.reader import VideoReader
 from adatok_cli.video.source import DEFAULT_RATE

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
-from adatok_cli.codec.decoder import DecodeSettings, decode_frames
+from adatok_cli.codec.decoder import decode_frames
 from adatok_cli.codec.fingerprint import source_size
 from adatok_cli.container.framing import OPENING
-from adatok_cli.container.header import Options
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.core.errors import VideoError, blaming
 from adatok_cli.core.media import Frame, PixelFormat, VideoInfo
 from adatok_cli.core.quality import Psnr
+from adatok_cli.core.settings import DecodeSettings, Options
 from adatok_cli.core.threads import Progress, thread_count
 from adatok_cli.video.pixels import yuv420_converter
 from adatok_cli.video.reader import VideoReader

@@ -2,77 +2,20 @@
 
 import math
 from dataclasses import dataclass
-from fractions import Fraction
-from typing import Literal
 
 from adatok_cli.core.coding import MAX_SPAN_STEPS, BackboneSpec, Coding
-from adatok_cli.core.errors import FormatError, UsageError
-from adatok_cli.core.media import MAX_FRAME_PIXELS, VideoInfo
+from adatok_cli.core.errors import FormatError
+from adatok_cli.core.media import SIZE_LIMIT, VideoInfo, is_ratio, is_within_size_limit
+from adatok_cli.core.settings import Options
 
 FORMAT_VERSION = 2  # what is written. An earlier version is this one with the newer fields at their defaults
 
 MAX_HEADER_BYTES = 256 << 20  # one font for Chinese or Japanese can take 20 MiB
-MAX_SIDE_PIXELS = 16384
 MAX_CHANNELS = 4096
 MAX_STRIDE = 64
 MAX_STEP_VALUES = 1 << 27  # latent values in one step
 MAX_SEGMENT_BYTES = 1 << 31
-_MAX_SECONDS = 10**9
 _SOUND_ALLOWANCE_BYTES = 64 << 20
-_MAX_RATIO_TERM = (1 << 31) - 1  # what FFmpeg's fractions hold
-_SIZE_LIMIT = f"{MAX_SIDE_PIXELS} pixels a side and {MAX_FRAME_PIXELS} in all"
-
-
-def check_time_range(start_seconds: float | None, duration_seconds: float | None) -> None:
-    if start_seconds is not None and not 0 <= start_seconds < _MAX_SECONDS:
-        raise UsageError(f"--start must be a time from 0 to {_MAX_SECONDS} s, not {start_seconds}")
-    if duration_seconds is not None and not 0 < duration_seconds < _MAX_SECONDS:
-        raise UsageError(f"--duration must be a time above 0 and under {_MAX_SECONDS} s, not {duration_seconds}")
-
-
-def _fits(width: int, height: int) -> bool:
-    return min(width, height) > 0 and max(width, height) <= MAX_SIDE_PIXELS and width * height <= MAX_FRAME_PIXELS
-
-
-def _is_ratio(value: Fraction) -> bool:
-    return 0 < value.numerator <= _MAX_RATIO_TERM and value.denominator <= _MAX_RATIO_TERM
-
-
-@dataclass(frozen=True)
-class Goal:
-    """What tau is calibrated for: a keep rate from 0 to 1, a PSNR in dB, or the file's bits a second."""
-
-    kind: Literal["keep_rate", "psnr", "bitrate"]
-    value: float
-
-    def __post_init__(self) -> None:
-        if self.kind == "keep_rate" and not 0 < self.value <= 1:
-            raise UsageError(f"the keep rate must be above 0 and at most 1, not {self.value}")
-        if not 0 < self.value < math.inf:
-            raise UsageError(f"the {self.kind} must be a number above 0, not {self.value}")
-
-
-@dataclass(frozen=True)
-class Options:
-    """The encoder's settings that decoding does not need. They tell whether a file is the one that a command makes."""
-
-    restart_seconds: float | None = None  # None for the default rule, infinity for never
-    audio: bool = True
-    start_seconds: float | None = None
-    duration_seconds: float | None = None
-    size: tuple[int, int] | None = None  # width, height
-    fps: Fraction | None = None
-    salvage: bool = False
-    goal: Goal | None = None
-
-    def __post_init__(self) -> None:
-        check_time_range(self.start_seconds, self.duration_seconds)
-        if self.restart_seconds is not None and not self.restart_seconds > 0:
-            raise UsageError(f"--restart must be a number of seconds above 0, or never, not {self.restart_seconds}")
-        if self.size and not _fits(*self.size):
-            raise UsageError(f"--size must be at least 1x1 and at most {_SIZE_LIMIT}")
-        if self.fps is not None and not _is_ratio(self.fps):
-            raise UsageError(f"--fps must be a rate above 0, such as 24 or 30000/1001, not {self.fps}")
 
 
 @dataclass(frozen=True)
@@ -101,11 +44,11 @@ class Header:
 
     def _check_video(self) -> None:
         info, shape = self.info, self.info.shape
-        if not _fits(shape.width, shape.height):
-            raise FormatError(f"frames of {shape.width}x{shape.height} are outside the limit of {_SIZE_LIMIT}")
+        if not is_within_size_limit(shape.width, shape.height):
+            raise FormatError(f"frames of {shape.width}x{shape.height} are outside the limit of {SIZE_LIMIT}")
         if shape.bit_depth not in (8, 10, 12):
             raise FormatError(f"has samples of {shape.bit_depth} bits; the format holds 8, 10 or 12")
-        if not all(map(_is_ratio, (info.time_base, info.frame_rate, *(track.time_base for track in info.tracks)))):
+        if not all(map(is_ratio, (info.time_base, info.frame_rate, *(track.time_base for track in info.tracks)))):
             raise FormatError("has a time base or frame rate that is not a positive fraction of 31-bit numbers")
 
     def _check_backbone(self) -> None:

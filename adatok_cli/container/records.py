@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origi
 import numpy as np
 
 from adatok_cli.container.numbers import Cursor, blob, column, signed, unsigned
+from adatok_cli.core.declaring import stored_fields
 from adatok_cli.core.errors import DamagedFileError, FormatError, UsageError
 
 Record = TypeVar("Record")
@@ -116,7 +117,7 @@ def _record_form(kind: Any) -> _Form:
     hints = get_type_hints(kind)
     fields = [
         (field.name, _form(hints[field.name]), _default(field), 1 << place)
-        for place, field in enumerate(dataclasses.fields(kind))
+        for place, field in enumerate(stored_fields(kind))
     ]
     required = sum(flag for _, _, default, flag in fields if default is dataclasses.MISSING)
 

@@ -7,6 +7,9 @@ from typing import Literal
 import numpy as np
 
 MAX_FRAME_PIXELS = 8192 * 8192
+MAX_SIDE_PIXELS = 16384
+SIZE_LIMIT = f"{MAX_SIDE_PIXELS} pixels a side and {MAX_FRAME_PIXELS} in all"
+_MAX_RATIO_TERM = (1 << 31) - 1  # what FFmpeg's fractions hold
 
 PixelFormat = Literal["yuv420", "rgb"]
 FieldOrder = Literal["progressive", "top-first", "bottom-first"]
@@ -17,6 +20,14 @@ HDR_TRANSFERS = (16, 18)  # PQ and HLG
 
 # Y, U, V or R, G, B, each [height, width]: uint8 at 8 bits, else uint16. U and V are half the size, rounded up.
 Planes = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def is_within_size_limit(width: int, height: int) -> bool:
+    return min(width, height) > 0 and max(width, height) <= MAX_SIDE_PIXELS and width * height <= MAX_FRAME_PIXELS
+
+
+def is_ratio(value: Fraction) -> bool:
+    return 0 < value.numerator <= _MAX_RATIO_TERM and value.denominator <= _MAX_RATIO_TERM
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,9 @@ import adatok_cli
 from adatok_cli import AdatokError, Codec, TokenDataset, export_tokens, pack, read_tokens, temporal_l1_mask
 from adatok_cli.backbones import load_backbone
 from adatok_cli.calibration.estimate import calibrate
-from adatok_cli.codec.encoder import EncodeSettings
-from adatok_cli.container.header import Goal
 from adatok_cli.core.errors import DamagedFileError, UsageError, WeightsError
 from adatok_cli.core.media import FrameShape
+from adatok_cli.core.settings import EncodeSettings, Goal
 
 FRAMES = 23
 

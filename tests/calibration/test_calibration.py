@@ -6,10 +6,10 @@ import pytest
 from synthetic import Strided, decoded, moving_frames, video_info
 
 from adatok_cli.calibration.estimate import calibrate
-from adatok_cli.codec.encoder import EncodeSettings, encode_file
-from adatok_cli.container.header import Goal
+from adatok_cli.codec.encoder import encode_file
 from adatok_cli.core.errors import UsageError, VideoError
 from adatok_cli.core.quality import Psnr
+from adatok_cli.core.settings import EncodeSettings, Goal
 from adatok_cli.video.reader import VideoReader
 from adatok_cli.video.writer import VideoWriter
 

@@ -11,12 +11,12 @@ from synthetic import Strided, moving_frames, video_info
 from adatok_cli.calibration import targeting
 from adatok_cli.calibration.estimate import calibrate
 from adatok_cli.calibration.targeting import encode_to_goal
-from adatok_cli.codec.encoder import EncodeSettings, encode_file
+from adatok_cli.codec.encoder import encode_file
 from adatok_cli.comparison import compare
-from adatok_cli.container.header import Goal
 from adatok_cli.container.summary import summarize
 from adatok_cli.core.errors import AdatokError, UsageError
 from adatok_cli.core.media import Frame
+from adatok_cli.core.settings import EncodeSettings, Goal
 from adatok_cli.video.writer import VideoWriter
 
 INFO = video_info(32, 32)

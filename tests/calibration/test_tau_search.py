@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from adatok_cli.calibration.goals import Point
 from adatok_cli.calibration.tau_search import TauSearch
-from adatok_cli.container.header import Goal
 from adatok_cli.core.coding import MAX_TAU
+from adatok_cli.core.settings import Goal
 
 DEFAULT = 0.035
 

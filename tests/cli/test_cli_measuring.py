@@ -12,8 +12,8 @@ from matplotlib.image import imread
 from adatok_cli.cli.app import build_commands, run
 from adatok_cli.cli.inspect import sparkline
 from adatok_cli.cli.progress import Meter
-from adatok_cli.cli.values import parse_bitrate, parse_keep_rate, parse_time
 from adatok_cli.container.summary import summarize
+from adatok_cli.core.values import parse_bitrate, parse_keep_rate, parse_time
 
 
 def test_inspect_shows_one_file_in_detail(adatok, encoded):

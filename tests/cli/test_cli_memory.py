@@ -49,7 +49,8 @@ def test_only_what_cannot_fit_is_refused_and_the_remedy_works(adatok, leave, nam
 
 
 def test_a_pipe_that_tells_no_length_is_refused_only_if_it_is_long(leave):
-    from adatok_cli.codec.encoder import EncodeSettings, encode_file
+    from adatok_cli.codec.encoder import encode_file
+    from adatok_cli.core.settings import EncodeSettings
 
     def encode(name):
         with subprocess.Popen(["cat", name], stdout=subprocess.PIPE) as producer:

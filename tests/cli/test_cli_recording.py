@@ -15,11 +15,12 @@ import av
 import numpy as np
 import pytest
 
-from adatok_cli.codec.encoder import EncodeSettings, encode_file
+from adatok_cli.codec.encoder import encode_file
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.summary import summarize
 from adatok_cli.core.errors import CutShortError
 from adatok_cli.core.output import OutputError
+from adatok_cli.core.settings import EncodeSettings
 
 ADATOK = [sys.executable, "-c", "from adatok_cli.cli import main; main()"]
 FORMATS = {

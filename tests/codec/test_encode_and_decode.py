@@ -9,16 +9,16 @@ import numpy as np
 import pytest
 from synthetic import Pipe, Strided, decoded, digests, encoded, file_parts, moving_frames, video_info
 
-from adatok_cli.codec.decoder import DecodeSettings, decode_file
-from adatok_cli.codec.encoder import EncodeSettings, encode_file, encode_frames, is_current
+from adatok_cli.codec.decoder import decode_file
+from adatok_cli.codec.encoder import encode_file, encode_frames, is_current
 from adatok_cli.codec.runs import held_steps, step_masks
-from adatok_cli.container.header import Goal
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.summary import summarize
 from adatok_cli.core.coding import Tools
 from adatok_cli.core.errors import UsageError, VideoError
 from adatok_cli.core.media import Colour, Frame, Packet, Track
 from adatok_cli.core.output import OutputError
+from adatok_cli.core.settings import DecodeSettings, EncodeSettings, Goal
 from adatok_cli.video.reader import VideoReader
 
 INFO = video_info()

@@ -6,10 +6,11 @@ from fractions import Fraction
 import pytest
 from synthetic import Pipe, decoded, digests, encoded, file_parts, moving_frames, video_info
 
-from adatok_cli.codec.decoder import DecodeSettings, decode_file
+from adatok_cli.codec.decoder import decode_file
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.core.errors import DamagedFileError, FormatError, VideoError, WeightsError
 from adatok_cli.core.media import Chapter, Frame, Packet, Track
+from adatok_cli.core.settings import DecodeSettings
 
 TRACKS = (Track("audio", "aac", Fraction(1, 100)), Track("subtitle", "subrip", Fraction(1, 100)))
 INFO = video_info(tracks=TRACKS, chapters=(Chapter(Fraction(0), Fraction(1)), Chapter(Fraction(1), Fraction(4))))

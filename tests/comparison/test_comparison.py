@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from clips import make_clip, round_trip
 
-from adatok_cli.codec.decoder import DecodeSettings
-from adatok_cli.codec.encoder import EncodeSettings, encode_file
+from adatok_cli.codec.encoder import encode_file
 from adatok_cli.comparison import compare
 from adatok_cli.core.errors import VideoError
 from adatok_cli.core.quality import Psnr
+from adatok_cli.core.settings import DecodeSettings, EncodeSettings
 
 
 @pytest.fixture

@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 from synthetic import SPEC, Pipe, file_parts, opaque_spans, plain_header, video_info
 
 from adatok_cli.container import numbers
-from adatok_cli.container.header import Goal, Header, Options
+from adatok_cli.container.header import Header
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.segment import TimedSpan
 from adatok_cli.container.summary import summarize
 from adatok_cli.core.coding import CodedSpan, Coding
 from adatok_cli.core.media import Chapter, Colour, Packet, Track
+from adatok_cli.core.settings import Goal, Options
 from adatok_cli.lite.backbone import Lite
 
 TRACKS = (Track("audio", "aac", Fraction(1, 48000), 48000, "stereo", b"setup"), Track("subtitle", "ass", Fraction(1)))
@@ -82,7 +83,16 @@ def test_every_header_field_round_trips():
         pixel_aspect=Fraction(4, 3),
         field_order="bottom-first",
     )
-    options = Options(float("inf"), False, 0.0, 2.5, (64, 48), Fraction(24), True, Goal("psnr", 38))
+    options = Options(
+        restart_seconds=float("inf"),
+        audio=False,
+        start_seconds=0.0,
+        duration_seconds=2.5,
+        size=(64, 48),
+        fps=Fraction(24),
+        salvage=True,
+        goal=Goal("psnr", 38),
+    )
     header = replace(plain_header(info), priors_hash="ab", source_bytes=9, source_hash=b"\0\1", options=options)
     assert ContainerReader(b"".join(file_parts(header, opaque_spans(1)))).header == header
 

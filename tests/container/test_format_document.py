@@ -5,6 +5,7 @@ from typing import get_args, get_type_hints
 
 from adatok_cli.container.header import Header
 from adatok_cli.container.index import Index
+from adatok_cli.core.declaring import stored_fields
 from adatok_cli.core.media import Packet
 
 
@@ -23,5 +24,5 @@ def test_the_specification_lists_every_stored_field_at_its_flag():
         rows = re.findall(r"^\| (\d+) \| `(\w+)` \|[^|]+\|([^|]+)\|", sections[record.__name__], flags=re.M)
         assert [(int(flag), name, bool(default.strip())) for flag, name, default in rows] == [
             (flag, field.name, (field.default, field.default_factory) != (dataclasses.MISSING,) * 2)
-            for flag, field in enumerate(dataclasses.fields(record))
+            for flag, field in enumerate(stored_fields(record))
         ]

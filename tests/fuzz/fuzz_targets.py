@@ -14,7 +14,7 @@ from fractions import Fraction
 import numpy as np
 from synthetic import SPEC, Pipe, Strided, encoded, moving_frames, video_info
 
-from adatok_cli.codec.decoder import DecodeSettings, decode_file
+from adatok_cli.codec.decoder import decode_file
 from adatok_cli.codec.runs import held_steps, step_masks
 from adatok_cli.codec.stream import decode_run, encode_latents, encode_run, read_masks
 from adatok_cli.container import records
@@ -26,6 +26,7 @@ from adatok_cli.container.summary import summarize
 from adatok_cli.core.coding import CodedSpan, Coding
 from adatok_cli.core.errors import AdatokError
 from adatok_cli.core.media import Chapter, FrameShape, Packet, Track
+from adatok_cli.core.settings import DecodeSettings
 from adatok_cli.lite.backbone import Lite
 
 SEPARATOR = b"\xa5|\x5a"

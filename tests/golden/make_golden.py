@@ -17,11 +17,12 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from synthetic import Strided, decoded, digests, encoded, moving_frames, video_info
 
-from adatok_cli.codec.encoder import EncodeSettings, encode_stream, make_header
+from adatok_cli.codec.encoder import encode_stream, make_header
 from adatok_cli.codec.runs import held_steps
 from adatok_cli.container.header import FORMAT_VERSION
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.core.media import Chapter, Colour, Packet, Track
+from adatok_cli.core.settings import EncodeSettings
 
 FOLDER = Path(__file__).with_name(f"version-{FORMAT_VERSION}")
 # Every field is off its default, so that moving one, or changing its type, shows.

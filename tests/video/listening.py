@@ -3,8 +3,9 @@
 import av
 import numpy as np
 
-from adatok_cli.codec.decoder import DecodeSettings, decode_file
-from adatok_cli.codec.encoder import EncodeSettings, encode_file
+from adatok_cli.codec.decoder import decode_file
+from adatok_cli.codec.encoder import encode_file
+from adatok_cli.core.settings import DecodeSettings, EncodeSettings
 
 
 def joined(*parts):

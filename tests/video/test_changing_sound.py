@@ -9,8 +9,9 @@ import pytest
 from clips import Unseekable, make_clip, payloads, pictures, tone
 from listening import bursts, codec_round_trip, joined, tone_seconds
 
-from adatok_cli.codec.decoder import DecodeSettings, decode_file
+from adatok_cli.codec.decoder import decode_file
 from adatok_cli.core.media import Packet
+from adatok_cli.core.settings import DecodeSettings
 from adatok_cli.video.reader import VideoReader
 from adatok_cli.video.writer import VideoWriter
 

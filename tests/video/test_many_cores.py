@@ -6,9 +6,9 @@ import sys
 import pytest
 from clips import assert_shows, make_clip, pictures, round_trip
 
-from adatok_cli.codec.decoder import DecodeSettings
 from adatok_cli.comparison import compare
 from adatok_cli.core.errors import VideoError
+from adatok_cli.core.settings import DecodeSettings
 from adatok_cli.video.encoders import CODECS
 from adatok_cli.video.writer import VideoWriter
 

@@ -8,9 +8,10 @@ import pytest
 from clips import pictures, read, round_trip
 from PIL import Image
 
-from adatok_cli.codec.decoder import DecodeSettings, decode_file
-from adatok_cli.codec.encoder import EncodeSettings, encode_file, is_current
+from adatok_cli.codec.decoder import decode_file
+from adatok_cli.codec.encoder import encode_file, is_current
 from adatok_cli.core.errors import VideoError
+from adatok_cli.core.settings import DecodeSettings, EncodeSettings
 
 HALF_STEP = 8  # of 12 bits, in 16
 

@@ -8,8 +8,9 @@ import pytest
 from clips import Unseekable, chapters, make_clip, payloads, read, round_trip, still, subtitles, tags
 from listening import codec_round_trip
 
-from adatok_cli.codec.decoder import DecodeSettings, decode_file
+from adatok_cli.codec.decoder import decode_file
 from adatok_cli.container.reader import ContainerReader
+from adatok_cli.core.settings import DecodeSettings
 from adatok_cli.core.timecode import move
 
 NTSC = Fraction(30000, 1001)
