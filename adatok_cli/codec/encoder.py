@@ -163,7 +163,7 @@ def open_video(
 
 
 def coding_for(settings: EncodeSettings, backbone: Backbone) -> Coding:
-    return choose_coding(backbone, settings.tau, settings.reference, settings.exact)
+    return choose_coding(backbone, settings.tau, settings.reference, settings.exact, settings.preset)
 
 
 def make_header(info: VideoInfo, settings: EncodeSettings, backbone: Backbone) -> Header:
@@ -204,6 +204,7 @@ def encode_stream(
                 header.coding,
                 threads=threads,
                 restart_at_cuts=restart_seconds != inf,
+                preset=header.options.preset,
                 is_overdue=joiner.is_overdue,
             )
             for span in spans:

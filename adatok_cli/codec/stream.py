@@ -7,7 +7,7 @@ from itertools import chain
 import numpy as np
 
 from adatok_cli.backbones.protocol import Backbone, Invertible
-from adatok_cli.core.coding import BackboneSpec, CodedSpan, Coding, HeldStep, Tools
+from adatok_cli.core.coding import BackboneSpec, CodedSpan, Coding, HeldStep, Preset, Tools
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.media import FrameShape, Planes
 from adatok_cli.core.threads import Workers
@@ -21,7 +21,9 @@ from adatok_cli.tokens.masks import PackedMasks
 from adatok_cli.tokens.protocol import Coded, Overdue, Plan, Reference, never
 
 
-def choose_coding(backbone: Backbone, tau: float | None, reference: str | None, exact: bool) -> Coding:
+def choose_coding(
+    backbone: Backbone, tau: float | None, reference: str | None, exact: bool, preset: Preset = "medium"
+) -> Coding:
     """Fill in the backbone's defaults, and refuse what it cannot do."""
     if reference not in (None, "motion", "last-kept"):
         raise UsageError(f"there is no reference named {reference!r}; use motion or last-kept")
@@ -44,6 +46,7 @@ def encode_run(
     *,
     threads: int,
     restart_at_cuts: bool,
+    preset: Preset = "medium",
     is_overdue: Overdue = never,
 ) -> Iterator[CodedSpan]:
     """Code frames that follow a restart. With the motion reference, a scene cut may restart it again."""

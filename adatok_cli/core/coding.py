@@ -9,6 +9,7 @@ from adatok_cli.core.errors import UsageError
 from adatok_cli.core.media import FrameShape, PixelFormat, Planes
 
 ReferenceName = Literal["motion", "last-kept"]
+Preset = Literal["fast", "medium", "slow"]  # how hard the encoder searches
 Fill = Literal["lit", "copy"]  # what becomes of dropped tokens
 
 MAX_SPAN_STEPS = 32

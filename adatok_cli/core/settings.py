@@ -9,10 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
-from typing import Literal
+from typing import Literal, get_args
 
 from adatok_cli.core import values
-from adatok_cli.core.coding import Fill, ReferenceName, check_tau
+from adatok_cli.core.coding import Fill, Preset, ReferenceName, check_tau
 from adatok_cli.core.declaring import Spelling, setting
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.media import SIZE_LIMIT, is_ratio, is_within_size_limit
@@ -81,6 +81,9 @@ class Structure:
         ),
         flag=0,
     )
+    preset: Preset = setting(
+        "medium", _coding("--preset", "Slower makes a smaller file of the same quality. Default: medium."), flag=8
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +119,8 @@ class Options(Structure):
         _check_time_range(self.start_seconds, self.duration_seconds)
         if self.restart_seconds is not None and not self.restart_seconds > 0:
             raise UsageError(f"--restart must be a number of seconds above 0, or never, not {self.restart_seconds}")
+        if self.preset not in get_args(Preset):
+            raise UsageError(f"there is no preset named {self.preset!r}; use fast, medium or slow")
         if self.size and not is_within_size_limit(*self.size):
             raise UsageError(f"--size must be at least 1x1 and at most {SIZE_LIMIT}")
         if self.fps is not None and not is_ratio(self.fps):

@@ -7,6 +7,7 @@ import typer
 from adatok_cli import Codec
 from adatok_cli.cli.app import build_commands
 from adatok_cli.cli.options import Without, with_settings
+from adatok_cli.codec.encoder import is_current
 from adatok_cli.core.declaring import Spelling, as_given, setting, spellings_of, stored_fields, taken_from
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.settings import DecodeSettings, EncodeSettings, Goal, Options
@@ -62,3 +63,14 @@ def test_codec_has_no_setting_that_goes_nowhere():
 
 def test_each_stored_option_has_a_flag_of_its_own():
     assert [field.metadata["flag"] for field in stored_fields(Options)] == list(range(len(stored_fields(Options))))
+
+
+def test_a_preset_is_recorded_and_a_resume_tells_presets_apart(tmp_path):
+    source, target = tmp_path / "a.y4m", tmp_path / "a.adatok"
+    source.write_bytes(b"YUV4MPEG2 W16 H16 F25:1\nFRAME\n" + bytes(384))
+    options = Codec(preset="fast", exact=True).encode_file(source, target).summary.header.options
+    assert as_given(options) == {"preset": "fast"}
+    assert is_current(source, target, EncodeSettings(preset="fast", exact=True))
+    assert not is_current(source, target, EncodeSettings(exact=True))
+    with pytest.raises(UsageError, match="no preset named"):
+        Codec(preset="placebo")
