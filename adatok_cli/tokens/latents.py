@@ -17,7 +17,7 @@ from adatok_cli.kernels.range_coder import (
     finish_encoding,
 )
 from adatok_cli.tokens.protocol import Coded, Plan, Slot
-from adatok_cli.tokens.rule import LastKeptCache, reaches_tau
+from adatok_cli.tokens.rule import MaskCache, reaches_tau
 
 FLOAT16 = np.dtype("<f2")
 FINEST_TAU_SHARE = 1 / 256  # of the default tau: the step follows tau down to here, since it cannot be 0
@@ -55,10 +55,10 @@ class Float16Storage(_LatentStorage):
 
     def __init__(self, spec: BackboneSpec, tau: float) -> None:
         super().__init__(spec, tau)
-        self._unrounded = LastKeptCache(tau)
+        self._unrounded = MaskCache()
 
     def keep(self, plan: Plan, predicted: np.ndarray | None) -> tuple[KeptLatents, np.ndarray]:
-        mask = self._unrounded.select(self._checked(plan.content))
+        mask = self._unrounded.select(self._checked(plan.content), self._tau)
         kept = KeptLatents(mask, plan.content[mask].astype(FLOAT16))
         return kept, self.restore(kept, predicted)
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from adatok_cli import temporal_l1_mask
+from adatok_cli import MaskCache, temporal_l1_mask
 from adatok_cli.codec.stream import decode_run, encode_latents
 from adatok_cli.core.coding import Coding
 from adatok_cli.core.errors import UsageError
@@ -46,6 +46,60 @@ def through_storage(z, coding, span_steps):
 @given(latents, taus)
 def test_mask_equals_the_formula(z, tau):
     assert np.array_equal(temporal_l1_mask(torch.from_numpy(z), tau), paper_mask(z, tau))
+
+
+@given(latents, taus, st.lists(st.integers(0, 6), max_size=4))
+def test_chunks_of_a_batch_give_each_whole_clips_mask(z, tau, cuts):
+    clips = [z, z[:, ::-1] * 2]
+    cache, masks = MaskCache(), []
+    for chunk in torch.from_numpy(np.stack(clips)).tensor_split(sorted(cuts), 2):
+        masks.append(temporal_l1_mask(chunk, tau, cache=cache))
+        chunk.fill_(9)  # a caller may use its buffer again
+    assert np.array_equal(torch.cat(masks, 1), [paper_mask(clip, tau) for clip in clips])
+
+
+def drifting(channels=16, dtype=torch.float32):
+    return torch.randn(2, channels, 9, 12, 12, generator=torch.Generator().manual_seed(0)).cumsum(2).to(dtype)
+
+
+@pytest.mark.parametrize("channels", [3, 384])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_the_mask_is_the_codecs_even_where_tau_is_a_tokens_own_distance(channels, dtype):
+    z = drifting(channels, dtype)[0]
+    for tau in (z[:, 1].float() - z[:, 0]).abs().double().mean(0)[0].tolist():
+        stored = through_storage(z.float().numpy(), Coding(tau, "last-kept", "float16"), 4)
+        assert np.array_equal(temporal_l1_mask(z, tau), [step.mask for step in stored])
+
+
+def test_float64_keeps_its_precision_and_a_nan_is_not_hidden():
+    z = torch.tensor([1, 1 + 1e-12, 1 + 1e-12, torch.nan, 1], dtype=torch.float64).reshape(1, 5, 1, 1)
+    assert temporal_l1_mask(z.requires_grad_(), 5e-13).flatten().tolist() == [True, True, False, True, True]
+
+
+def test_the_mask_reads_no_value_back():
+    mask = temporal_l1_mask(drifting().to("meta"), 1, MaskCache())  # this device has no values to read
+    assert (mask.device.type, mask.shape, mask.dtype) == ("meta", (2, 9, 12, 12), torch.bool)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_on_cuda_the_mask_is_the_cpus_and_never_waits_for_the_host(dtype):
+    z, cache = drifting(dtype=dtype), MaskCache()
+    chunks = z.cuda().split(4, 2)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        with torch.autocast("cuda"):
+            mask = torch.cat([temporal_l1_mask(chunk, 1, cache) for chunk in chunks], 1)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert mask.is_cuda and torch.equal(mask.cpu(), temporal_l1_mask(z, 1))
+
+
+def test_a_cache_refuses_other_clips_that_would_broadcast():
+    cache = MaskCache()
+    temporal_l1_mask(drifting(), 1, cache)
+    with pytest.raises(UsageError, match="new MaskCache"):
+        temporal_l1_mask(drifting()[:1], 1, cache)
 
 
 def test_slow_drift_adds_up_against_the_last_kept_token():
