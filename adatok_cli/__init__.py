@@ -9,17 +9,19 @@ if TYPE_CHECKING:
     from adatok_cli.api.codec import Codec
     from adatok_cli.api.dataset import TokenBatch, TokenDataset, pack
     from adatok_cli.api.export import export_tokens
-    from adatok_cli.api.tokens import Tokens, read_tokens
-    from adatok_cli.tokens.rule import temporal_l1_mask
+    from adatok_cli.api.tokens import Tokens, read_random_window, read_tokens
+    from adatok_cli.tokens.rule import MaskCache, temporal_l1_mask
 
 # Imported on first use, because every command imports this package and most of them need no torch.
 _MODULES = {
     "Codec": "api.codec",
+    "MaskCache": "tokens.rule",
     "TokenBatch": "api.dataset",
     "TokenDataset": "api.dataset",
     "Tokens": "api.tokens",
     "export_tokens": "api.export",
     "pack": "api.dataset",
+    "read_random_window": "api.tokens",
     "read_tokens": "api.tokens",
     "temporal_l1_mask": "tokens.rule",
 }
@@ -27,11 +29,13 @@ _MODULES = {
 __all__ = [
     "AdatokError",
     "Codec",
+    "MaskCache",
     "TokenBatch",
     "TokenDataset",
     "Tokens",
     "export_tokens",
     "pack",
+    "read_random_window",
     "read_tokens",
     "temporal_l1_mask",
 ]

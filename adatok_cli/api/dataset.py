@@ -13,21 +13,38 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from adatok_cli.api.files import FilePath, naming
-from adatok_cli.api.tokens import Context, Tokens, read_tokens
+from adatok_cli.api.tokens import Context, Tokens, read_random_window, read_tokens, window_generator
 from adatok_cli.codec.runs import range_end
 from adatok_cli.core.access import TOKEN_SUFFIX
 from adatok_cli.core.errors import UsageError
 
 
 class TokenDataset(Dataset[Tokens]):
-    """One item for each file: the same range of frames, from `read_tokens`. It holds no open file, and pickles.
+    """One item for each file: the same range of frames, or a random window. It holds no clip open, and pickles.
 
     `files` is a list of .adatok files, one such file, a folder to search, or the log of `adatok encode --json`.
+    With a `seed`, a random window depends only on it, the epoch and the item's index. Without, it follows torch's.
     """
 
-    def __init__(self, files: FilePath | Iterable[FilePath], start: int = 0, frames: int | None = None) -> None:
+    def __init__(
+        self,
+        files: FilePath | Iterable[FilePath],
+        start: int = 0,
+        frames: int | None = None,
+        *,
+        random_window: bool = False,
+        seed: int | None = None,
+    ) -> None:
         range_end(start, frames)
-        self.start, self.frames = start, frames
+        if random_window and (start or frames is None):
+            raise UsageError("a random window has a length and no start; give frames, and leave out start")
+        if seed is not None:
+            if not random_window:
+                raise UsageError("a seed is for random windows; pass random_window=True too")
+            window_generator(seed)
+        self.start, self.frames, self.random_window, self.seed = start, frames, random_window, seed
+        self._epoch = torch.zeros((), dtype=torch.int64, device="cpu")
+        self._share_epoch()
         paths = _find_files(Path(files)) if isinstance(files, str | os.PathLike) else map(Path, files)
         # One array, because every worker would come to own a copy of a list by touching its reference counts.
         self._paths = np.array([os.fsencode(path.absolute()) for path in paths], np.bytes_)
@@ -36,10 +53,27 @@ class TokenDataset(Dataset[Tokens]):
         return len(self._paths)
 
     def __getitem__(self, index: int) -> Tokens:
-        return read_tokens(self.path(index), self.start, self.frames)
+        if not (self.random_window and self.frames):
+            return read_tokens(self.path(index), self.start, self.frames)
+        seed = None if self.seed is None else (self.seed, int(self._epoch), range(len(self))[index])
+        return read_random_window(self.path(index), self.frames, seed)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._share_epoch()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Give a seeded dataset another epoch's windows. Call it before going through a loader."""
+        window_generator(epoch)
+        self._epoch.fill_(epoch)
 
     def path(self, index: int) -> Path:
         return Path(os.fsdecode(self._paths[index]))
+
+    def _share_epoch(self) -> None:
+        """Persistent workers keep their copy of the dataset, and would never see a later epoch."""
+        if self.seed is not None:
+            self._epoch.share_memory_()
 
 
 @dataclass(frozen=True, eq=False)

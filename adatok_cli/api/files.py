@@ -1,12 +1,14 @@
 """An .adatok file as latents, with no backbone weights and no torch."""
 
+import io
 import os
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO
+from types import SimpleNamespace
+from typing import BinaryIO, cast
 
 import numpy as np
 
@@ -66,11 +68,26 @@ def _as_picture(step: HeldStep, backbone: Backbone) -> HeldStep:
 
 
 def open_file(source: Source) -> ContainerReader:
-    reader = ContainerReader(Path(source) if isinstance(source, str | os.PathLike) else source)
+    """For work that needs the index, or reads twice."""
+    reader = open_stream(source)
     if not reader.seekable:
         reader.close()
-        raise UsageError("tokens cannot be read from a pipe; give a file, or read it into bytes")
+        raise UsageError("this needs a source that can seek; give a file, or read the stream into bytes")
     return reader
+
+
+def open_stream(source: Source) -> ContainerReader:
+    if isinstance(source, str | os.PathLike):
+        return ContainerReader(Path(source))
+    if isinstance(source, bytes | bytearray | memoryview):
+        return ContainerReader(bytes(source))
+    if isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
+        raise UsageError(f"a source is a path, bytes or a binary stream, not a {type(source).__name__}")
+    try:
+        source.seekable()
+    except AttributeError:  # as a member of a tar stream does, and an object that has only `read`
+        source = cast(BinaryIO, SimpleNamespace(read=source.read, seekable=lambda: False))
+    return ContainerReader(source)
 
 
 def past_the_end(reader: ContainerReader, start: int) -> UsageError:

@@ -1,6 +1,6 @@
 """The kept tokens of one clip, as tensors."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Self
@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adatok_cli.api.files import Source, latents_of, naming, open_file, past_the_end
+from adatok_cli.api.files import Source, latents_of, naming, open_file, open_stream, past_the_end
 from adatok_cli.backbones import without_weights
-from adatok_cli.codec.runs import held_steps
+from adatok_cli.codec.runs import held_steps, range_end
 from adatok_cli.container.header import Header
 from adatok_cli.container.index import Entry
+from adatok_cli.container.reader import ContainerReader
 from adatok_cli.core.coding import BackboneSpec, HeldStep
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.torch_guards import working_on
@@ -65,30 +66,56 @@ class Tokens:
 
 
 def read_tokens(source: Source, start: int = 0, frames: int | None = None) -> Tokens:
-    """Read the steps that cover a range of frames, or as much of it as the file has, from a path, bytes or a file.
+    """Read the steps that cover a range of frames, or as much of it as the file has, from a path, bytes or a stream.
 
-    It runs in the calling thread, loads no weights, and reads only from the last restart before `start`.
+    It runs in the calling thread and loads no weights. It reads from the last restart before `start`, or from the
+    beginning of a stream that cannot seek, and no further than the range.
     """
-    masks, kept, references, taus, guarded, first_frames, restarts = [], [], [], [], [], [], [0]
+    with naming(source), open_stream(source) as reader:
+        return _read(reader, start, frames)
+
+
+def read_random_window(source: Source, frames: int, seed: int | Sequence[int] | None = None) -> Tokens:
+    """`read_tokens` from a step drawn evenly from those that have `frames` frames ahead; a shorter clip comes whole.
+
+    With no seed it draws from torch's generator, which a DataLoader seeds for each worker and epoch.
+    """
+    range_end(0, frames)
+    random = window_generator(seed)
     with naming(source), open_file(source) as reader:
         assert reader.index
-        header, backbone = reader.header, without_weights(reader.header.backbone, reader.header.coding)
-        restart_frames = set(reader.index.entries[:, Entry._fields.index("first_frame")].tolist())
-        for index, placed in enumerate(held_steps(reader, start, frames)):
-            step, latents = placed.value, latents_of(placed.value, backbone)
-            masks.append(step.mask)
-            kept.append(_select(latents, step.mask))
-            first_frames.append(placed.first_frame)
-            if index and placed.first_frame in restart_frames:
-                restarts.append(index)
-            if not _copies_kept_tokens(header, index):
-                references.append(_select(latents, ~step.mask))
-            if step.picture is not None:
-                taus.append(step.taus)
-            if step.guarded is not None:
-                guarded.append(step.guarded)
-        if not masks:
-            raise past_the_end(reader, start)
+        restarts = reader.index.entries[:, Entry._fields.index("first_frame")].tolist()
+        # A start inside a step would cover one step more than the others do.
+        runs, stride = pairwise([*restarts, reader.index.frames]), reader.header.backbone.frame_stride
+        starts = np.concatenate([restarts, *(np.arange(first + 1, end, stride) for first, end in runs)])
+        return _read(reader, int(random.choice(starts[starts <= max(reader.index.frames - frames, 0)])), frames)
+
+
+def window_generator(seed: int | Sequence[int] | None) -> np.random.Generator:
+    try:
+        return np.random.default_rng(int(torch.randint(1 << 62, (), device="cpu")) if seed is None else seed)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"a seed or an epoch is a whole number from 0 up, not {seed!r}") from error
+
+
+def _read(reader: ContainerReader, start: int, frames: int | None) -> Tokens:
+    masks, kept, references, taus, guarded, first_frames, restarts = [], [], [], [], [], [], []
+    header, backbone = reader.header, without_weights(reader.header.backbone, reader.header.coding)
+    for index, placed in enumerate(held_steps(reader, start, frames)):
+        step, latents = placed.value, latents_of(placed.value, backbone)
+        masks.append(step.mask)
+        kept.append(_select(latents, step.mask))
+        first_frames.append(placed.first_frame)
+        if placed.restarts or not index:
+            restarts.append(index)
+        if not _copies_kept_tokens(header, index):
+            references.append(_select(latents, ~step.mask))
+        if step.picture is not None:
+            taus.append(step.taus)
+        if step.guarded is not None:
+            guarded.append(step.guarded)
+    if not masks:
+        raise past_the_end(reader, start)
     frame_bounds = np.array([*first_frames, placed.first_frame + placed.frames])
     by_token = (np.stack(each) if each else None for each in (taus, guarded))
     context = Context(header, frame_bounds, tuple(restarts), np.concatenate(references), *by_token)

@@ -27,6 +27,7 @@ class Placed(Generic[Value]):
     first_frame: int
     frames: int
     value: Value
+    restarts: bool
 
 
 class Run:
@@ -54,7 +55,7 @@ class Run:
             frames = min(stride if step else 1, len(self.times))
             for _ in range(frames):
                 self.times.popleft()
-            yield Placed(self.first_step + step, first_frame, frames, value)
+            yield Placed(self.first_step + step, first_frame, frames, value, restarts=not step)
             first_frame += frames
 
     def _coded(self) -> Iterator[CodedSpan]:
