@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from adatok_cli.api.dataset import TokenBatch, TokenDataset, pack
     from adatok_cli.api.export import export_tokens
     from adatok_cli.api.tokens import Tokens, read_random_window, read_tokens
+    from adatok_cli.backbones.adapter import Adapter
     from adatok_cli.tokens.rule import MaskCache, temporal_l1_mask
 
 # Imported on first use, because every command imports this package and most of them need no torch.
 _MODULES = {
+    "Adapter": "backbones.adapter",
     "Codec": "api.codec",
     "MaskCache": "tokens.rule",
     "TokenBatch": "api.dataset",
@@ -27,6 +29,7 @@ _MODULES = {
 }
 
 __all__ = [
+    "Adapter",
     "AdatokError",
     "Codec",
     "MaskCache",

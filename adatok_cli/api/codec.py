@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
@@ -25,6 +26,7 @@ from adatok_cli.api.files import (
 )
 from adatok_cli.api.tokens import Tokens, held_runs
 from adatok_cli.backbones import load_backbone, without_weights
+from adatok_cli.backbones.adapter import Adapter, FrozenAdapter
 from adatok_cli.codec import memory
 from adatok_cli.codec.decoder import DecodeResult, decode_file, decode_frames
 from adatok_cli.codec.encoder import EncodeResult, coding_for, encode_file, encode_frames, is_current
@@ -47,9 +49,14 @@ TENSOR_COLOUR = Colour(matrix=1, full_range=False)  # how RGB tensors become YUV
 class Codec(Hardware, Refilling, Structure, Method):
     """The command line's settings, by the same names. It pickles; weights load on first use, once per process."""
 
-    backbone: str | None = None  # None encodes with lite, and decodes with the backbone that a file names
+    # None encodes with lite, and decodes with the backbone that a file names. An Adapter is copied as it is now.
+    backbone: str | Adapter | FrozenAdapter | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.backbone, str | os.PathLike | FrozenAdapter | None):
+            object.__setattr__(self, "backbone", FrozenAdapter(self.backbone))
+        elif isinstance(self.backbone, os.PathLike):
+            object.__setattr__(self, "backbone", os.path.abspath(self.backbone))
         self._encoding()
         self._decoding()
         check_device(self.device)

@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from adatok_cli.backbones.checkpoint import require_tensors
-from adatok_cli.backbones.pretrained import Autoencoder, hash_weights
+from adatok_cli.backbones.pretrained import Autoencoder, frame_by_frame, hash_weights
 from adatok_cli.backbones.tiles import Tiles
 from adatok_cli.backbones.windows import Windows
 from adatok_cli.core.coding import BackboneSpec
@@ -76,15 +76,16 @@ def adapt(model: Any, name: str) -> Autoencoder:
         tau, step_per_tau = float(f"{TAU_PER_SPREAD * _spread(model):.2g}"), STEP_PER_TAU
     spec = BackboneSpec(name, channels, frame_stride, pixel_stride, "rgb", tau, step_per_tau, hash_weights(model))
     _make_repeatable(model)
-    calls = _ImageCalls(model) if kind in ("AutoencoderKL", "AutoencoderTiny") else _VideoCalls(model)
+    calls, is_image_model = _Calls(model), kind in ("AutoencoderKL", "AutoencoderTiny")
+    encode, decode = (frame_by_frame(half) if is_image_model else half for half in (calls.encode, calls.decode))
     family = FAMILIES[kind]
     tiles = Tiles(family.tile_pixels // pixel_stride)
     encoder_windows = family.encoder_windows or family.windows
-    return Autoencoder(spec, model, calls.encode, calls.decode, encoder_windows, family.windows, tiles)
+    return Autoencoder(spec, model, encode, decode, encoder_windows, family.windows, tiles)
 
 
 @dataclass(frozen=True)
-class _VideoCalls:
+class _Calls:
     model: Any
 
     def encode(self, pixels: Tensor) -> Tensor:
@@ -95,16 +96,6 @@ class _VideoCalls:
         if self.model.config.get("timestep_conditioning"):  # LTX can denoise as it decodes; at time 0 it does not
             return self.model.decode(latents, latents.new_zeros(len(latents))).sample
         return self.model.decode(latents).sample
-
-
-class _ImageCalls(_VideoCalls):
-    """Time goes into the batch."""
-
-    def encode(self, pixels: Tensor) -> Tensor:
-        return super().encode(pixels.transpose(1, 2).flatten(0, 1)).unflatten(0, (len(pixels), -1)).transpose(1, 2)
-
-    def decode(self, latents: Tensor) -> Tensor:
-        return super().decode(latents.transpose(1, 2).flatten(0, 1)).unflatten(0, (len(latents), -1)).transpose(1, 2)
 
 
 def _token_shape(model: Any) -> tuple[int, int, int]:

@@ -1,7 +1,7 @@
 """A pretrained autoencoder as a backbone: any length and size, through a network that takes neither."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from threading import Lock
@@ -33,11 +33,20 @@ class Autoencoder:
 
 def hash_weights(module: nn.Module) -> str:
     """Name a float32 network on the CPU by its values, whatever file they came from."""
-    digest = hashlib.sha256()
-    for name, tensor in sorted(module.named_parameters()):
+    return hash_tensors(dict(module.named_parameters()))
+
+
+def hash_tensors(tensors: Mapping[str, Tensor], preamble: str = "") -> str:
+    digest = hashlib.sha256(preamble.encode())
+    for name, tensor in sorted(tensors.items()):
         digest.update(f"{name}{tuple(tensor.shape)}".encode())
         digest.update(tensor.detach().contiguous().numpy().data)
     return digest.hexdigest()[:16]
+
+
+def frame_by_frame(half: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """An image model's encoder or decoder on [B, channels, time, height, width]: time goes into the batch."""
+    return lambda clips: half(clips.transpose(1, 2).flatten(0, 1)).unflatten(0, (len(clips), -1)).transpose(1, 2)
 
 
 class Pretrained:
@@ -128,8 +137,8 @@ class Pretrained:
         # These networks answer a length that does not suit them with another length, not with an error.
         if result.shape != expected:
             raise WeightsError(
-                f"the backbone gave shape {result.shape} where its config implies {expected}; "
-                "correct the strides in its config.json, or use another backbone"
+                f"the backbone gave shape {result.shape} where its channels and strides imply {expected}; "
+                "correct them in its config.json or its Adapter, or use another backbone"
             )
         if not np.isfinite(result).all():
             raise WeightsError("the backbone gave values that are not finite; its weights or the tokens are damaged")

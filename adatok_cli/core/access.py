@@ -49,9 +49,9 @@ def with_contents(files: Iterable[File]) -> Iterator[File]:
                 yield from (path for path in paths if path.name[0] != "." and path.suffix != TOKEN_SUFFIX)
 
 
-def model_files(*names: str | None) -> list[Path]:
+def model_files(*names: object) -> list[Path]:
     """What the values of --lit and --backbone may name on the disk."""
-    paths = [Path(os.path.expanduser(name)) for name in names if name]
+    paths = [Path(os.path.expanduser(name)) for name in names if name and isinstance(name, str | os.PathLike)]
     return [*paths, *(path / "vae" for path in paths)]
 
 

@@ -1,7 +1,7 @@
 """What the stages know of each other: the coding settings, a backbone's facts, and coded and decoded steps."""
 
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -46,6 +46,16 @@ class BackboneSpec:
     def frames_for(self, steps: int) -> int:
         """The frames that the first `steps` steps after a restart cover, padding included."""
         return 1 + (steps - 1) * self.frame_stride if steps else 0
+
+
+@runtime_checkable
+class OwnBackbone(Protocol):
+    """A user's own autoencoder, which stands where a backbone's name would."""
+
+    spec: BackboneSpec
+
+    def load(self, device: str) -> Any:
+        """Give it as a Backbone."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Literal, get_args
 
 from adatok_cli.core import values
-from adatok_cli.core.coding import Fill, Preset, ReferenceName, check_tau
+from adatok_cli.core.coding import Fill, OwnBackbone, Preset, ReferenceName, check_tau
 from adatok_cli.core.declaring import Spelling, setting
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.media import SIZE_LIMIT, is_ratio, is_within_size_limit
@@ -145,8 +145,11 @@ class Method:
 
 @dataclass(frozen=True, kw_only=True)
 class EncodeSettings(Hardware, Options, Method):
-    backbone: str = setting(
-        "lite", _coding("--backbone", "lite (default), sd-vae, cosmos, omni, or a diffusers hub id or folder.", "NAME")
+    backbone: str | OwnBackbone = setting(
+        "lite",
+        _coding(
+            "--backbone", "lite (default), sd-vae, cosmos, omni, or a diffusers hub id or folder.", "NAME", parse=str
+        ),
     )
 
     def __post_init__(self) -> None:
@@ -176,8 +179,8 @@ class Rendering(Refilling):
     codec: str | None = setting(None, _decoding("--codec", "The output's: h264, hevc, av1, vp9 or ffv1.", "NAME"))
     crf: float | None = setting(None, _decoding("--crf", "Its quality; lower is better and larger.", "N"))
     tags: dict[str, str] = field(default_factory=dict)  # added to the output's
-    backbone: str | None = setting(
-        None, _decoding("--backbone", "The model's folder or hub id, for a file made with one.", "NAME")
+    backbone: str | OwnBackbone | None = setting(
+        None, _decoding("--backbone", "The model's folder or hub id, for a file made with one.", "NAME", parse=str)
     )
 
 
