@@ -122,7 +122,7 @@ def test_devices():
 
 def test_lite_and_the_package_itself_import_no_torch():
     code = (
-        "import sys; from adatok_cli import backbones, device;"
+        "import sys; from adatok_cli import backbones; from adatok_cli.core import device;"
         "device.check_device('auto'); backbones.load_backbone('lite'); assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
