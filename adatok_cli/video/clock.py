@@ -136,7 +136,7 @@ class Clock:
         if entry.step > 0:
             return self._made_for_joining and entry.step > _GAP_SECONDS
         if entry.step < -_SPLICE_SECONDS:
-            return is_sure or self._made_for_joining
+            return is_sure or self._made_for_joining or entry.opens_recording
         return entry.opens_recording or (is_sure and self._has_exact_stamps)  # after a very short recording
 
     def _settle(self) -> Iterator[Read]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import lru_cache
+from fractions import Fraction
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -14,15 +15,16 @@ from adatok_cli.core.errors import VideoError
 from adatok_cli.core.media import SoundForm, Track
 from adatok_cli.video.clock import MADE_FOR_JOINING, VIDEO, Read
 from adatok_cli.video.forms import FormWatcher, first_form
-from adatok_cli.video.joins import HEAD_BYTES, can_be_joined, pieces, program_stream_starts
+from adatok_cli.video.joins import FILE_CHUNK_BYTES, HEAD_BYTES, Piece, StreamStarts, can_be_joined, pieces, slices
 from adatok_cli.video.part import Part
 from adatok_cli.video.streams import codec_of, is_unsent_sound
 from adatok_cli.video.tracks import describe_track
 
-_FILE_CHUNK_BYTES = 1 << 20
 _PIPE_CHUNK_BYTES = 1 << 15  # as FFmpeg reads, since a read may wait for all that it asks
 _PROBE_BYTES = 1 << 20  # of a stream, to describe it
 _POSITIONS_PER_PART = 1 << 50
+_SUBTITLE_IDS = range(0x20, 0x40)  # in MPEG-PS
+_LATE_TRACK_NOTICE = "a new {} track begins along the way and is not kept; give a file, not a pipe"
 
 
 class Demuxer:
@@ -44,6 +46,7 @@ class Demuxer:
         self.ends_early = False
         self.frames: int | None = None  # counted, in a joined file
         self._ids: dict[int, int] = {}  # of the stream that each track last had
+        self._time_bases: dict[int, Fraction | None] = {}  # of each lane's first stream
         self._may_add_tracks = True
         self._begin()
         self.sound_starts_seconds = [
@@ -65,16 +68,28 @@ class Demuxer:
             stream = cast(BinaryIO, self._source)
             if self.is_joined:
                 stream.seek(self._origin)
-            chunk_bytes = _PIPE_CHUNK_BYTES if self.is_pipe else _FILE_CHUNK_BYTES
-            self._pieces = cast(Iterator[BinaryIO], pieces(stream.read, chunk_bytes, at_late_sound=self.is_joined))
-        self.first = Part(source := next(self._pieces), self._stack, audio=self._audio)
-        if self.first.format == "mpeg" and isinstance(source, Path):  # which announces no stream before it begins
-            starts = _stream_starts(source, _version_of(source))
-            if starts.keys() - {stream.id for stream in self.first.container.streams if not is_unsent_sound(stream)}:
-                self.first = Part(
-                    source, self._stack, audio=self._audio, probe_bytes=max(starts.values()) + _PROBE_BYTES
-                )
+            chunk_bytes = _PIPE_CHUNK_BYTES if self.is_pipe else FILE_CHUNK_BYTES
+            parts = (self.is_joined and slices(stream)) or pieces(
+                stream.read, chunk_bytes, at_late_sound=self.is_joined
+            )
+            self._pieces = cast(Iterator[BinaryIO], iter(parts))
+        self.first = self._open(next(self._pieces), self._stack)
         self._lanes = self._assign(self.first)
+
+    def _open(self, source: Path | BinaryIO, stack: ExitStack, earlier_video_id: int | None = None) -> Part:
+        origin = None if isinstance(source, Path) or not source.seekable() else source.tell()
+        open_part = partial(Part, source, stack, audio=self._audio, earlier_video_id=earlier_video_id)
+        part = open_part()
+        if part.format != "mpeg" or part.pipe:  # MPEG-PS announces no stream before it begins
+            return part
+        if isinstance(source, Path):
+            starts = _stream_starts(source, _version_of(source))
+        else:
+            source.seek(origin or 0)
+            starts = StreamStarts.of(source)
+        if starts.keys() - {stream.id for stream in part.container.streams if not is_unsent_sound(stream)}:
+            return open_part(probe_bytes=max(starts.values()) + _PROBE_BYTES)
+        return part if isinstance(source, Path) else open_part()  # the stream has been moved under the first
 
     def reads(self) -> Iterator[Read | str]:
         """From where the first part stands. The cause of any damage comes in its place."""
@@ -82,7 +97,7 @@ class Demuxer:
         for number, piece in enumerate(self._pieces, 1):
             with ExitStack() as stack:
                 try:
-                    part = Part(piece, stack, audio=self._audio, earlier_video_id=self._ids[VIDEO])
+                    part = self._open(piece, stack, self._ids[VIDEO])
                 except VideoError:
                     yield "one of its recordings cannot be read"
                     continue
@@ -102,12 +117,16 @@ class Demuxer:
                 continue
             if lane == VIDEO and part.ending:
                 part.ending.follow(packet)
+            if number and lane != VIDEO and packet.is_discard:  # it primes a decoder, and has no place in time
+                continue
+            _count_in(packet, self._time_bases.setdefault(lane, stream.time_base))
             position = (packet.pos or 0) if part.format in MADE_FOR_JOINING else count
             positions[lane] = max(positions[lane], number * _POSITIONS_PER_PART + position)
             watcher, decoder = self._watchers.get(lane), stream.codec_context
             form = watcher.follow(packet, cast(av.AudioCodecContext, decoder)) if watcher else None
             yield Read(packet, lane, decoder, stream.id, number, positions[lane], form)
         self.ends_early = part.ends_early  # only the last part's counts: recorders stop wherever they are
+        self._name_late_streams(part)
 
     def _assign(self, part: Part) -> dict[int, int]:
         """Lanes by stream index. A stream carries on the track of its id, else of its language, else the next free."""
@@ -151,10 +170,26 @@ class Demuxer:
             if is_unsent_sound(stream):
                 losses.append(f"track {stream.index} (sound that is announced, but not sent in time) is not kept")
             else:
-                losses.append(
-                    f"a new {stream.type} track begins along the way and is not kept; give a file, not a pipe"
-                )
+                losses.append(_LATE_TRACK_NOTICE.format(stream.type))
+        self._note(losses)
+
+    def _name_late_streams(self, part: Part) -> None:
+        """Those of MPEG-PS that passed through a pipe after FFmpeg had stopped looking."""
+        if isinstance(part.source, Piece):
+            unseen = part.source.starts.keys() - {stream.id for stream in part.container.streams}
+            kinds = ("subtitle" if number in _SUBTITLE_IDS else "audio" for number in unseen)
+            self._note([_LATE_TRACK_NOTICE.format(kind) for kind in kinds if kind != "audio" or self._audio])
+
+    def _note(self, losses: list[str]) -> None:
         self._notices += [loss for loss in dict.fromkeys(losses) if loss not in self._notices]
+
+
+def _count_in(packet: av.Packet, time_base: Fraction | None) -> None:
+    """A later recording may have another time base."""
+    if time_base and packet.time_base and time_base != packet.time_base:
+        scale = packet.time_base / time_base
+        packet.pts, packet.dts = (None if ticks is None else round(ticks * scale) for ticks in (packet.pts, packet.dts))
+        packet.duration, packet.time_base = round((packet.duration or 0) * scale), time_base
 
 
 def _is_joined(source: Path | BinaryIO) -> bool:
@@ -168,7 +203,9 @@ def _is_joined(source: Path | BinaryIO) -> bool:
         if not can_be_joined(source.read(HEAD_BYTES)):
             return False
         source.seek(origin)
-        return len(list(islice(pieces(source.read, _FILE_CHUNK_BYTES, at_late_sound=True), 2))) > 1
+        if parts := slices(source):
+            return len(parts) > 1
+        return len(list(islice(pieces(source.read, FILE_CHUNK_BYTES, at_late_sound=True), 2))) > 1
     finally:
         source.seek(origin)
 
@@ -182,7 +219,7 @@ def _version_of(path: Path) -> tuple[int, ...]:
 @lru_cache(maxsize=16)
 def _stream_starts(path: Path, _version: tuple[int, ...]) -> dict[int, int]:
     with path.open("rb") as file:
-        return program_stream_starts(file)
+        return StreamStarts.of(file)
 
 
 @lru_cache(maxsize=16)

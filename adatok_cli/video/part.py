@@ -36,6 +36,7 @@ class Part:
 
         `probe_bytes` is how far into a file to look for streams, where FFmpeg's few seconds are not enough.
         """
+        self.source = source
         probing = {"probesize": str(probe_bytes), "analyzeduration": str(1 << 50), "fflags": "+nobuffer"}
         with logged_errors() as logs:
             self.container, self.pipe = open_input(source, stack, probing if probe_bytes else None)

@@ -21,6 +21,7 @@ from adatok_cli.video.tracks import side_data_of
 DEFAULT_RATE = Fraction(25)
 
 _SEEKS_EXACTLY = {"mov", "matroska", "avi"}
+_HAS_PARAMETERS_IN_HEADER = {"mov", "asf"}
 _LONGEST_CUE_SECONDS = 60
 _BREAK_PACKETS = 3  # a demuxer flags a break in a transport stream up to this many frames before it
 _CUT_FRAME_NOTICE = "the recording stops in the middle of a frame, so its last frames are damaged"
@@ -64,6 +65,8 @@ class FileSource:
         """Skip some of what precedes `seconds`, where the format has an index to trust. `roughly` may skip more."""
         early = seconds - 1  # sound is stored a little ahead of its frames
         if early <= self.start_seconds or not (roughly or self._format in _SEEKS_EXACTLY) or self._part.pipe:
+            return
+        if self._demuxer.is_joined:  # an index knows only its own recording
             return
 
         with suppress(av.FFmpegError):  # reading from the top gets there too
@@ -118,10 +121,9 @@ class FileSource:
         offered = cast(av.VideoCodecContext, read.decoder)
         name = offered.name
         is_broken = read.recording != self._recording or self._packets_since_break < _BREAK_PACKETS
-        is_another = (is_broken and read.follows_jump) or (read.stream_id, name) != (
-            self._stream_id,
-            self._decoder.name,
-        )
+        has_own_header = read.recording != self._recording and self._format in _HAS_PARAMETERS_IN_HEADER
+        is_renamed = (read.stream_id, name) != (self._stream_id, self._decoder.name)
+        is_another = (is_broken and read.follows_jump) or has_own_header or is_renamed
         self._recording, self._stream_id = read.recording, read.stream_id
         self._packets_since_break = 0 if read.packet.is_corrupt else self._packets_since_break + 1
         if not is_another:

@@ -82,6 +82,60 @@ def test_sound_may_begin_late_in_a_program_stream(tmp_path, name, codec):
     assert bursts(target) == pytest.approx([shown[160].time], abs=0.015)
 
 
+FRAGMENTS = {"movflags": "frag_keyframe+delay_moov"}
+
+
+@pytest.mark.parametrize("as_pipe", [False, True])
+@pytest.mark.parametrize(
+    "muxers", [(None, None), (FRAGMENTS, FRAGMENTS), (None, {"video_track_timescale": "90000"}, FRAGMENTS)]
+)
+def test_mp4_files_can_be_joined(tmp_path, muxers, as_pipe):
+    files = [
+        recording(tmp_path / f"{n}.mp4", start=0, sound="aac", muxer=muxer or {}, options={"crf": str(20 + 5 * n)})
+        for n, muxer in enumerate(muxers)
+    ]
+    whole = joined(*files)
+    frames = read(Unseekable(whole.read_bytes()) if as_pipe else whole, "rgb")[1]
+    assert_shows(frames, [*range(20)] * len(files), tolerance=9)
+    if not as_pipe:
+        assert_whole_and_in_sync(codec_round_trip(whole)[0], [{}] * len(files))
+        assert_shows(read(whole, "rgb", start_seconds=2.45, duration_seconds=0.2)[1], [5, 6], tolerance=9)
+
+
+def test_wmv_files_can_be_joined(tmp_path):
+    files = [recording(tmp_path / f"{n}.wmv", start=0, codec="wmv2", sound=None) for n in range(2)]
+    alone, together = ([frame.planes[0] for frame in read(path)[1]] for path in (files[0], joined(*files)))
+    assert np.array_equal(together, alone * 2)
+
+
+def test_flv_sound_may_change_its_codec_with_no_new_header(tmp_path):
+    first = recording(tmp_path / "a.flv", start=0, sound="aac", options={"bf": "0"})
+    second = recording(tmp_path / "b.flv", start=2.1, sound="libmp3lame", options={"bf": "0"})
+    second.write_bytes(second.read_bytes()[13:])
+    target, notices = codec_round_trip(joined(first, second))
+    assert_whole_and_in_sync(target, [{}, {}])
+    assert "not kept" not in notices
+
+
+def test_sound_may_begin_late_in_flv(tmp_path):
+    silent = recording(tmp_path / "a.flv", 12, start=0, sound=None, options={"bf": "0"})
+    later = recording(tmp_path / "b.flv", start=12, sound="libmp3lame", options={"bf": "0"})
+    later.write_bytes(later.read_bytes()[13:])
+    target, _ = codec_round_trip(whole := joined(silent, later))
+    assert bursts(target) == pytest.approx([pictures(target)[130].time], abs=0.015)
+    assert "a new audio track" in read(Unseekable(whole.read_bytes()))[0].notices[0]
+
+
+def test_late_sound_in_a_joined_program_stream_is_kept_and_in_a_pipe_is_named(tmp_path):
+    settings = {"codec": "mpeg2video", "size": (192, 128), "draw": noisy}
+    silent = make_clip(tmp_path / "a.mpg", 20, **settings)
+    late = make_clip(tmp_path / "b.mpg", 170, extras=[tone("mp2", start=15)], **settings)
+    target, notices = codec_round_trip(joined(silent, late), encoding={"size": SIZE})
+    assert (len(shown := pictures(target)), notices) == (190, "")
+    assert bursts(target) == pytest.approx([shown[180].time], abs=0.015)
+    assert "a new audio track" in read(Unseekable(late.read_bytes()))[0].notices[0]
+
+
 def test_a_frame_under_way_where_a_new_track_begins_is_whole(tmp_path):
     source = make_clip(tmp_path / "a.ts", 60, draw=noisy, options={"crf": "1"}, extras=[tone("mp2", start=4)])
     before = [picture.to_ndarray()[:64] for picture in pictures(source)]
