@@ -29,7 +29,7 @@ def attempt(name: str, work: Callable[[], Outcome]) -> Outcome:
     """Turn a failure on one input into its outcome, so that the rest of a batch goes on."""
     try:
         outcome = work()
-        return replace(outcome, notices=(*outcome.notices, *device_notices()))
+        return replace(outcome, notices=tuple(dict.fromkeys((*outcome.notices, *device_notices()))))
     except BrokenPipeError:
         raise  # nobody is listening any more
     except Exception as error:

@@ -18,6 +18,7 @@ from adatok_cli.codec.needs import items_that_fit, require_to_encode
 from adatok_cli.codec.recording import Recording
 from adatok_cli.codec.sound import PacketQueue
 from adatok_cli.codec.stream import choose_coding, encode_run, priors_hash
+from adatok_cli.container.framing import is_token_file
 from adatok_cli.container.header import Header
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.segment import TimedSpan
@@ -28,7 +29,7 @@ from adatok_cli.core.coding import CodedSpan, Coding
 from adatok_cli.core.declaring import taken_from
 from adatok_cli.core.errors import CutShortError, FormatError, VideoError
 from adatok_cli.core.media import Frame, Packet, Planes, VideoInfo
-from adatok_cli.core.output import atomic_output, check_target, claim_stream
+from adatok_cli.core.output import OutputError, atomic_output, check_target, claim_stream
 from adatok_cli.core.settings import EncodeSettings, Options
 from adatok_cli.core.text import counted, format_seconds
 from adatok_cli.core.threads import Progress, prefetch, thread_count, write_behind
@@ -68,6 +69,7 @@ def encode_file(
     backbone = backbone or load_backbone(settings.backbone, settings.device)
     output: _Output = partial(_open_output, target, force=force, inputs=inputs, also_read=models)
     if is_pipe(source):
+        _refuse_replacing_video(target)
         return _record(source, output, settings, backbone, progress)
     with ExitStack() as stack:
         reader = stack.enter_context(open_video(source, settings, backbone))
@@ -104,6 +106,14 @@ def _record(
             kept = f"{counted(summary.frames, 'frame')} ({format_seconds(summary.duration_seconds)})"
             raise CutShortError(f"was cut short{cause}; the output holds the {kept} that arrived", (*reader.notices,))
     return EncodeResult(summary, tuple(reader.notices))
+
+
+def _refuse_replacing_video(target: Path | BinaryIO) -> None:
+    """Nothing tells which file feeds a pipe, as in `cat FILE |`. Only an .adatok file cannot be the one."""
+    if isinstance(target, Path) and target.is_file() and target.stat().st_size and not is_token_file(target):
+        raise OutputError(
+            f"{target} may be what feeds the pipe, so it is not replaced; remove it, or choose another name"
+        )
 
 
 @contextmanager

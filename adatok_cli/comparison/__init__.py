@@ -8,8 +8,9 @@ from pathlib import Path
 
 from adatok_cli.codec.decoder import decode_frames
 from adatok_cli.codec.fingerprint import source_size
-from adatok_cli.container.framing import OPENING
+from adatok_cli.container.framing import is_token_file
 from adatok_cli.container.reader import ContainerReader
+from adatok_cli.core.device import device_notices
 from adatok_cli.core.errors import VideoError, blaming
 from adatok_cli.core.media import Frame, PixelFormat, VideoInfo
 from adatok_cli.core.quality import Psnr
@@ -74,6 +75,7 @@ def compare(
         scores = {kind: scorer.finish() for kind, scorer in scorers.items()}
     size = source_size(file)
     is_scaled = (candidate.info.shape.width, candidate.info.shape.height) != (shape.width, shape.height)
+    scaling = [f"scaled to the source's {shape.width}x{shape.height} to be compared"] * is_scaled
     return Comparison(
         frames=psnr.frames,
         width=shape.width,
@@ -84,24 +86,17 @@ def compare(
         psnr_db=psnr.db,
         ssim=scores.get(Ssim),
         vmaf=scores.get(Vmaf),
-        notices=(f"scaled to the source's {shape.width}x{shape.height} to be compared",) if is_scaled else (),
+        notices=(*scaling, *(device_notices() if settings.device == "auto" else ())),
     )
 
 
 def _open_candidate(file: Path, settings: DecodeSettings, stack: ExitStack) -> _Candidate:
-    if _is_adatok(file):
+    if is_token_file(file):
         reader = stack.enter_context(ContainerReader(file))
         header, frames = reader.header, stack.enter_context(closing(decode_frames(reader, settings)))
         return _Candidate(header.info, header.backbone.pixel_format, frames, header.options)
     video = VideoReader(file, pixel_format="yuv420", audio=False, threads=thread_count(settings.threads))
     return _Candidate(video.info, "yuv420", stack.enter_context(video).frames(), Options())
-
-
-def _is_adatok(file: Path) -> bool:
-    if not file.is_file():
-        return False
-    with file.open("rb") as stream:
-        return stream.read(len(OPENING) - 1) == OPENING[:-1]  # of any version
 
 
 def _open_source(source: Path, options: Options, threads: int) -> VideoReader:

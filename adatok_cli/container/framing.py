@@ -4,6 +4,7 @@ import io
 import struct
 import threading
 import zlib
+from pathlib import Path
 from typing import BinaryIO
 
 import zstandard
@@ -157,3 +158,11 @@ class Scanner:
         self.checksum = zlib.crc32(passed, self.checksum)
         self.position += len(passed)
         del self._buffer[:count]
+
+
+def is_token_file(path: Path) -> bool:
+    """Whether it begins as an .adatok file of any version does."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(len(OPENING) - 1) == OPENING[:-1]

@@ -14,6 +14,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+from clips import make_clip
 
 from adatok_cli.codec.encoder import encode_file
 from adatok_cli.container.reader import ContainerReader
@@ -184,3 +185,12 @@ def test_a_recording_that_cannot_be_put_in_place_is_kept():
     with pytest.raises(OutputError, match="decode --salvage"):
         encode_file(Producer([data[: ends[49]], data[ends[49] :]], take_the_name), Path("rec.adatok"), EncodeSettings())
     assert frames_written() == 60
+
+
+def test_a_pipe_replaces_no_file_that_could_be_feeding_it(tmp_path):
+    data = (source := make_clip(tmp_path / "a.mkv", 3)).read_bytes()
+    with pytest.raises(OutputError, match="may be what feeds the pipe"):
+        encode_file(Producer([data]), source, EncodeSettings(), force=True)
+    assert source.read_bytes() == data
+    for _ in range(2):
+        assert encode_file(Producer([data]), tmp_path / "a.adatok", EncodeSettings(), force=True).summary.frames == 3

@@ -10,6 +10,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch_watch import Watch
 
 from adatok_cli import Codec, read_tokens
+from adatok_cli.comparison import compare
 from adatok_cli.core import device, torch_guards
 from adatok_cli.core.errors import UsageError
 from adatok_cli.lit import hardware
@@ -88,6 +89,7 @@ def test_auto_tries_a_gpu_once_and_falls_back_with_a_notice(broken_gpu, tmp_path
     (tmp_path / "a.adatok").write_bytes(data := encoded(INFO, moving_frames(INFO.shape, 3)))
     (notice,) = Codec().decode_file(tmp_path / "a.adatok", tmp_path / "a.y4m").notices
     assert "on the CPU" in notice and "no kernel image" in notice and "\n" not in notice
+    assert notice in compare(tmp_path / "a.y4m", tmp_path / "a.adatok", vmaf=False).notices
     with pytest.warns(RuntimeWarning, match="no kernel image"):
         assert torch.equal(Codec().decode(data), Codec(device="cpu").decode(data))
     with pytest.warns(RuntimeWarning, match="no kernel image"):
