@@ -26,7 +26,8 @@ def decode(
             "-o",
             "--output",
             metavar="VIDEO",
-            help="The suffix picks the format: .mp4, .mkv, .y4m, or none for PNGs. - is Matroska on stdout.",
+            help="The suffix picks the format: .mp4, .mkv, .y4m, .png or .jpg for one frame, or none for PNGs. "
+            "- is Matroska on stdout.",
         ),
     ] = None,
     *,

@@ -22,12 +22,12 @@ from adatok_cli.container.reader import ContainerReader, TokenFile
 from adatok_cli.container.segment import TimedSpan
 from adatok_cli.core.access import model_files
 from adatok_cli.core.coding import HeldStep
-from adatok_cli.core.errors import DamagedFileError
+from adatok_cli.core.errors import DamagedFileError, UsageError
 from adatok_cli.core.media import Frame, Planes
 from adatok_cli.core.output import atomic_output, claim_stream
 from adatok_cli.core.settings import DecodeSettings
 from adatok_cli.core.threads import Progress, prefetch, thread_count
-from adatok_cli.video.writer import VideoWriter, check_output
+from adatok_cli.video.writer import STILL_SUFFIXES, VideoWriter, check_output
 
 _AHEAD = 12  # steps or frames between stages; a span's steps come all at once
 
@@ -55,10 +55,12 @@ def decode_file(
     if suffix is None:
         suffix = target.suffix.lower() if isinstance(target, Path) else ".mkv"
     check_output(suffix, settings.codec, settings.crf)
+    if (is_still := suffix in STILL_SUFFIXES) and settings.duration_seconds:
+        raise UsageError(f"a {suffix} file holds one frame; leave out --duration, or name a folder for several")
     report, threads = progress or (lambda *_: None), thread_count(settings.threads)
     with ExitStack() as stack:
         reader = stack.enter_context(ContainerReader(source, salvage=settings.salvage))
-        excerpt = Excerpt(reader, settings.start_seconds, settings.duration_seconds)
+        excerpt = Excerpt(reader, settings.start_seconds, settings.duration_seconds, is_still=is_still)
         models = model_files(settings.lit, settings.backbone)
         if isinstance(target, Path):
             output = atomic_output(target, force=force, inputs=[source], also_read=models, folder=not suffix)
@@ -69,7 +71,7 @@ def decode_file(
         losses = _Losses(reader, excerpt)
         with ExitStack() as decoding:
             end = inf if settings.start_seconds else expected or inf
-            then = () if suffix in ("", ".y4m") else (WRITING,)
+            then = () if is_still or suffix in ("", ".y4m") else (WRITING,)
             spans = spans_that_fit(
                 reader, excerpt.spans(), threads, networks=not settings.fast, end_frame=end, then=then
             )
@@ -89,7 +91,7 @@ def decode_file(
                 threads=threads,
             )
             stack.enter_context(writer)
-            for count, frame in enumerate(chain([first], frames), 1):
+            for count, frame in enumerate(chain([first], () if is_still else frames), 1):
                 writer.write(excerpt.retime(frame))
                 for packet in excerpt.packets_before(frame.pts + frame.duration):
                     writer.write(packet)

@@ -18,7 +18,15 @@ from adatok_cli.video.timeline import PRIMING_SECONDS, is_needed
 class Excerpt:
     """With no start and no duration it is the whole file, unchanged. Times are the video's ticks unless named."""
 
-    def __init__(self, reader: ContainerReader, start_seconds: float | None, duration_seconds: float | None) -> None:
+    def __init__(
+        self,
+        reader: ContainerReader,
+        start_seconds: float | None,
+        duration_seconds: float | None,
+        *,
+        is_still: bool = False,
+    ) -> None:
+        """A still is the first frame that shows, and no sound."""
         self._reader, self._info, index = reader, reader.header.info, reader.index
         if index and index.sound_forms:
             tracks = (
@@ -30,7 +38,9 @@ class Excerpt:
         self._start_seconds = start_seconds or 0
         self.start = self._ticks(start_seconds) if start_seconds else -math.inf
         self.end = self._ticks(self._start_seconds + duration_seconds) if duration_seconds else math.inf
-        self._origin = 0
+        if is_still and index:  # the frame that shows begins within a period
+            self.end = max(self.start, index.first_pts) + math.ceil(self._period)
+        self._is_still, self._origin = is_still, 0
         if index and self.start >= index.end_pts:
             raise self.empty_error()
         self.entry = sound_entry = None
@@ -52,6 +62,8 @@ class Excerpt:
         return (segment.span for segment in segments if segment.span)
 
     def expected_frames(self) -> int | None:
+        if self._is_still:
+            return 1
         if not (index := self._reader.index):
             return None
         ticks = min(self.end, index.end_pts) - max(self.start, index.first_pts)
@@ -101,7 +113,7 @@ class Excerpt:
     def _has_sound_before(self, pts: float) -> bool:
         """Whether the segments not yet read may: a badly interleaved source leaves sound in later ones."""
         lag = self._reader.index.sound_lag if self._reader.index else math.inf
-        return bool(self._info.tracks) and self._last_pts < pts + lag
+        return bool(self._info.tracks) and not self._is_still and self._last_pts < pts + lag
 
     def _take(self, pts: float) -> Iterator[Packet]:
         origin_seconds = self._origin * self._info.time_base

@@ -10,8 +10,8 @@ from av.codec.context import Flags, ThreadType
 from av.container import OutputContainer
 
 from adatok_cli.core.errors import UsageError, VideoError
-from adatok_cli.core.media import MAX_FRAME_PIXELS, Colour, PixelFormat, Planes, VideoInfo
-from adatok_cli.video.pixels import MOST_THREADS, Filter, Painter, at_depth, tag_colour, with_matrix
+from adatok_cli.core.media import Colour, PixelFormat, Planes, VideoInfo
+from adatok_cli.video.pixels import MOST_THREADS, Filter, Painter, at_depth, tag_colour, with_square_pixels
 from adatok_cli.video.scheduling import keeping_priority
 
 
@@ -89,17 +89,11 @@ def _as_held(info: VideoInfo, codec: str, format_name: str, notices: list[str]) 
     """The video with what the output has no tag for applied to its samples."""
     if codec in _H26X:
         return info
-    shape, aspect = info.shape, info.pixel_aspect
     if format_name not in _MATROSKA or codec == "av1":
         info = replace(info, colour=replace(info.colour, chroma_siting="left"))
-    if format_name in _MATROSKA and codec != "ffv1" and aspect != 1:  # PyAV cannot set Matroska's display size
-        wider, taller = max(aspect, Fraction(1)), max(1 / aspect, Fraction(1))
-        square = replace(shape, width=round(shape.width * wider), height=round(shape.height * taller))
-        if square.width * square.height > MAX_FRAME_PIXELS:
-            raise VideoError(f"{codec} in {format_name} cannot hold a pixel aspect of {aspect}; decode to .mp4")
+    if format_name in _MATROSKA and codec != "ffv1" and info.pixel_aspect != 1:  # PyAV cannot set a display size
+        square = (info := with_square_pixels(info)).shape
         notices.append(f"{codec} in {format_name} has square pixels, so it is scaled to {square.width}x{square.height}")
-        colour = with_matrix(info.colour, shape.width, shape.height)
-        info = replace(info, shape=square, pixel_aspect=Fraction(1), colour=colour)
     return info
 
 

@@ -9,7 +9,8 @@ import av
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
-from adatok_cli.core.media import HDR_TRANSFERS, UNTAGGED, Colour, PixelFormat, Planes, VideoInfo
+from adatok_cli.core.errors import VideoError
+from adatok_cli.core.media import HDR_TRANSFERS, MAX_FRAME_PIXELS, UNTAGGED, Colour, PixelFormat, Planes, VideoInfo
 from adatok_cli.video.geometry import OFFSETS, resite
 
 MOST_THREADS = 16  # x265 refuses more, and FFmpeg's other parts gain nothing but memory from them
@@ -177,6 +178,16 @@ def colour_of(picture: av.VideoFrame, width: int, height: int) -> Colour:
 def with_matrix(colour: Colour, width: int, height: int) -> Colour:
     """With the matrix that players take it to have at this size."""
     return colour if colour.matrix in _MATRICES else replace(colour, matrix=_assumed_matrix(width, height))
+
+
+def with_square_pixels(info: VideoInfo) -> VideoInfo:
+    """Stretched to its shape, along the side that loses nothing."""
+    shape, aspect = info.shape, info.pixel_aspect
+    width, height = round(shape.width * max(aspect, Fraction(1))), round(shape.height * max(1 / aspect, Fraction(1)))
+    if width * height > MAX_FRAME_PIXELS:
+        raise VideoError(f"a pixel aspect of {aspect} makes too large a picture for this format; decode to .mp4")
+    colour = with_matrix(info.colour, shape.width, shape.height)
+    return replace(info, shape=replace(shape, width=width, height=height), pixel_aspect=Fraction(1), colour=colour)
 
 
 def needs_matrix_tag(info: VideoInfo) -> bool:

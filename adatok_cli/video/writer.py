@@ -1,4 +1,4 @@
-"""Writes frames and carried tracks as a video file, a raw .y4m stream or a folder of PNGs."""
+"""Writes frames and carried tracks as a video file, a raw .y4m stream, an image or a folder of PNGs."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,12 +8,13 @@ from adatok_cli.core.errors import UsageError, VideoError
 from adatok_cli.core.media import MAX_FRAME_PIXELS, Frame, Packet, PixelFormat, VideoInfo
 from adatok_cli.video.encoders import check_codec
 from adatok_cli.video.ffmpeg import failing_as
-from adatok_cli.video.images import PngSink
+from adatok_cli.video.images import PngSink, StillSink
 from adatok_cli.video.muxer import MuxSink
 from adatok_cli.video.y4m import Y4mSink
 
 _MUXERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
-SUFFIXES = (*_MUXERS, ".y4m", "")  # the last is a folder of PNGs
+STILL_SUFFIXES = (".png", ".jpg", ".jpeg")
+SUFFIXES = (*_MUXERS, ".y4m", *STILL_SUFFIXES, "")  # the last is a folder of PNGs
 
 _UNWRITABLE = ("the video cannot be written", "try .mkv or another codec")
 _INT32_MAX = (1 << 31) - 1
@@ -24,7 +25,7 @@ def check_output(suffix: str, codec: str | None, crf: float | None) -> None:
     if suffix.lower() not in SUFFIXES:
         raise UsageError(f"cannot write {suffix} files; use {', '.join(SUFFIXES[:-1])}, or no suffix for PNGs")
     if suffix.lower() not in _MUXERS and (codec is not None or crf is not None):
-        raise UsageError(f"{suffix or 'PNG'} output is not compressed again; leave out --codec and --crf")
+        raise UsageError(f"{suffix or 'PNG'} output has no codec to choose; leave out --codec and --crf")
     check_codec(_MUXERS.get(suffix.lower(), ""), codec, crf)
 
 
@@ -45,7 +46,7 @@ class VideoWriter:
         check_output(suffix, codec, crf)
         _check_info(info)
         self.notices: list[str] = []  # what the format could not hold as it was; grows while writing
-        self._sink: MuxSink | Y4mSink | PngSink
+        self._sink: MuxSink | Y4mSink | StillSink | PngSink
         with ExitStack() as stack, failing_as(*_UNWRITABLE):
             if format_name := _MUXERS.get(suffix.lower()):
                 self._sink = MuxSink(
@@ -53,7 +54,10 @@ class VideoWriter:
                 )
             elif suffix:
                 file = stack.enter_context(target.open("wb")) if isinstance(target, Path) else target
-                self._sink = Y4mSink(file, info, pixel_format, self.notices)
+                if suffix.lower() in STILL_SUFFIXES:
+                    self._sink = StillSink(file, suffix.lower(), info, pixel_format, self.notices)
+                else:
+                    self._sink = Y4mSink(file, info, pixel_format, self.notices)
             elif isinstance(target, Path):
                 self._sink = PngSink(target, info, pixel_format, self.notices)
             else:
