@@ -18,7 +18,6 @@ from adatok_cli.api.files import (
     FilePath,
     Inpainting,
     Source,
-    latents_of,
     naming,
     open_file,
     past_the_end,
@@ -27,6 +26,7 @@ from adatok_cli.api.files import (
 from adatok_cli.api.tokens import Tokens, held_runs
 from adatok_cli.backbones import load_backbone, without_weights
 from adatok_cli.backbones.adapter import Adapter, FrozenAdapter
+from adatok_cli.backbones.protocol import latents_of
 from adatok_cli.codec import memory
 from adatok_cli.codec.decoder import DecodeResult, decode_file, decode_frames
 from adatok_cli.codec.encoder import EncodeResult, coding_for, encode_file, encode_frames, is_current

@@ -8,8 +8,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from adatok_cli.api.files import FilePath, Inpainting, Source, latents_of, open_file, past_the_end, warn_of_device
+from adatok_cli.api.files import FilePath, Inpainting, Source, open_file, past_the_end, warn_of_device
 from adatok_cli.backbones import without_weights
+from adatok_cli.backbones.protocol import latents_of
 from adatok_cli.codec import memory
 from adatok_cli.codec.runs import held_steps, range_end, step_masks
 from adatok_cli.container.header import Header

@@ -10,10 +10,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import BinaryIO, cast
 
-import numpy as np
-
 from adatok_cli.backbones import without_weights
-from adatok_cli.backbones.protocol import Backbone, Invertible, held_picture
+from adatok_cli.backbones.protocol import Backbone, Invertible
 from adatok_cli.container.header import Header
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.core.coding import Fill, HeldStep
@@ -51,14 +49,6 @@ class Inpainting:
         return inpaint_run(
             steps, backbone, header.coding, fill="lit", lit=self.lit, device=self.device, threads=threads
         )
-
-
-def latents_of(step: HeldStep, backbone: Backbone) -> np.ndarray:
-    """Give [rows, columns, channels] float32, whichever way the step is held."""
-    if step.latents is not None:
-        return step.latents
-    assert isinstance(backbone, Invertible)
-    return backbone.to_latents(held_picture(step))
 
 
 def _as_picture(step: HeldStep, backbone: Backbone) -> HeldStep:

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adatok_cli.api.files import Source, latents_of, naming, open_file, open_stream, past_the_end
+from adatok_cli.api.files import Source, naming, open_file, open_stream, past_the_end
 from adatok_cli.backbones import without_weights
+from adatok_cli.backbones.protocol import latents_of
 from adatok_cli.codec.runs import held_steps, range_end
 from adatok_cli.container.header import Header
 from adatok_cli.container.index import Entry

@@ -49,3 +49,11 @@ def held_picture(step: HeldStep) -> Picture:
     """The picture of a step that an Invertible backbone's blocks gave."""
     assert isinstance(step.picture, Picture)
     return step.picture
+
+
+def latents_of(step: HeldStep, backbone: Backbone) -> np.ndarray:
+    """Give [rows, columns, channels] float32, whichever way the step is held."""
+    if step.latents is not None:
+        return step.latents
+    assert isinstance(backbone, Invertible)
+    return backbone.to_latents(held_picture(step))

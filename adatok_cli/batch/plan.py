@@ -57,16 +57,21 @@ def plan_jobs(
     inputs: Sequence[str],
     output: str | None,
     output_dir: Path | None,
-    rename: Callable[[str], str],
+    rename: Callable[[str], str] | None,
     also_read: Iterable[File] = (),
 ) -> list[Job]:
-    """`rename` gives the output's file name from the input's. An input that is named twice is done once."""
+    """`rename` gives the output's file name from the input's, or is None for work that writes no file.
+
+    An input that is named twice is done once.
+    """
     first_spellings: dict[str, str] = {}
     for name in inputs:
         first_spellings.setdefault(os.path.join(os.getcwd(), Path(name)), name)
     names = list(first_spellings.values())
     if "" in (*inputs, output):  # pathlib would take it for the working directory
         raise UsageError("a file's name is empty; check the variable that should hold it")
+    if rename is None:
+        return [Job(name, "") for name in names]
     if output is not None and output_dir is not None:
         raise UsageError("give -o or --output-dir, not both")
     if output is not None and len(names) > 1:

@@ -8,7 +8,7 @@ import typer
 from typer.core import TyperGroup, TyperOption
 
 from adatok_cli.batch.outcome import describe_error
-from adatok_cli.cli import calibrate, compare, decode, encode, export, inspect, train
+from adatok_cli.cli import calibrate, compare, decode, encode, evaluate, export, inspect, train
 from adatok_cli.cli.console import complain, discard, emit
 from adatok_cli.cli.options import with_settings
 from adatok_cli.core.errors import AdatokError, UsageError
@@ -32,6 +32,7 @@ for _command in (
     inspect.inspect,
     calibrate.calibrate,
     compare.compare,
+    evaluate.evaluate,
     export.export,
     train.train,
 ):

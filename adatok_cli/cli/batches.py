@@ -1,4 +1,4 @@
-"""What `encode` and `decode` share: from the batch options to jobs, and from jobs to a report."""
+"""What `encode`, `decode` and `evaluate` share: from the batch options to jobs, and from jobs to a report."""
 
 import os
 import sys
@@ -59,7 +59,7 @@ class Batch:
         cls,
         inputs: list[str],
         output: str | None,
-        rename: Callable[[str], str],
+        rename: Callable[[str], str] | None,
         settings: BatchSettings,
         *,
         threads: int | None,
@@ -96,6 +96,7 @@ class Batch:
         json: bool,
         quiet: bool,
         check: Callable[[], object] | None = None,
+        report: Report | None = None,
     ) -> int:
         """`describe` words a success, and `verb` is its past tense in the closing count. Gives the exit code."""
         prepare = partial(prepare_run, self.threads, device, quiet=quiet)
@@ -103,7 +104,7 @@ class Batch:
             prepare()
             if check and not self.alone:
                 check()
-        report = Report(json)
+        report = report or Report(json)
         label, unit = (os.path.basename(self.jobs[0].input), "frames") if self.alone else ("batch", "files")
         with progress_bar(label, unit, quiet=quiet) as update:
             tally = _Tally(len(self.jobs), update)

@@ -62,6 +62,13 @@ def emit_json(record: Mapping[str, object]) -> None:
     _write_line(json.dumps(record, allow_nan=False))
 
 
+def csv_cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    return ("'" if value.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(value)
+
+
 def _write_line(line: str) -> None:
     # One write a line, so that runs which append to the same log do not cut into each other's lines.
     sys.stdout.write(line + "\n")

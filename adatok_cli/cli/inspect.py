@@ -14,12 +14,12 @@ from adatok_cli.batch.outcome import Outcome, attempt
 from adatok_cli.batch.settings import Gathering
 from adatok_cli.cli import options
 from adatok_cli.cli.batches import gather_inputs, opened
-from adatok_cli.cli.console import emit, emit_table, say
+from adatok_cli.cli.console import csv_cell, emit, emit_table, say
 from adatok_cli.cli.report import Report, share_of_source
 from adatok_cli.core.access import TOKEN_SUFFIX
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.output import check_target
-from adatok_cli.core.text import counted, format_bitrate, format_bytes, format_seconds, printable
+from adatok_cli.core.text import counted, format_bitrate, format_bytes, format_seconds
 
 SPARKS = "▁▂▃▄▅▆▇█"
 SPARKLINE_WIDTH = 60
@@ -59,7 +59,7 @@ def inspect(
         outcome = attempt(name, partial(_inspect_file, name, verify, plot, force))
         report.add(outcome)
         if as_csv:
-            table.writerow({column: _csv_cell(value) for column, value in outcome.as_record().items()})
+            table.writerow({column: csv_cell(value) for column, value in outcome.as_record().items()})
         elif outcome.status == "ok" and not (json or quiet):
             rows.append(outcome.as_record() | ({"keep_rate_per_step": None} if len(names) > 1 else {}))
     if rows and len(names) == 1:
@@ -83,13 +83,6 @@ def _inspect_file(name: str, verify: bool, plot: Path | None, force: bool) -> Ou
         plot_timeline(Path(name), summary, plot, force=force)
     facts = {**summary_facts(summary), "verified": verify, "keep_rate_per_step": summary.keep_rate_per_step.tolist()}
     return Outcome(name, facts=facts)
-
-
-def _csv_cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    if not isinstance(value, str):
-        return value
-    return ("'" if value.lstrip().startswith(("=", "+", "-", "@")) else "") + printable(value)
 
 
 def sparkline(rates: list[float]) -> str:

@@ -1,0 +1,197 @@
+"""adatok evaluate"""
+
+import csv
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from adatok_cli.batch.inputs import PIPE, VIDEO_SUFFIXES
+from adatok_cli.batch.outcome import Outcome
+from adatok_cli.batch.settings import BatchSettings
+from adatok_cli.cli import options
+from adatok_cli.cli.batches import Batch, gather_inputs, opened, refuse_printing_into
+from adatok_cli.cli.console import complain, csv_cell, emit_json, emit_table
+from adatok_cli.cli.report import Report
+from adatok_cli.cli.runtime import prepare_run
+from adatok_cli.core.access import model_files
+from adatok_cli.core.coding import check_tau
+from adatok_cli.core.declaring import taken_from
+from adatok_cli.core.errors import UsageError, WeightsError
+from adatok_cli.core.output import check_target
+from adatok_cli.core.settings import DecodeSettings, EncodeSettings, Goal, Hardware, Refilling
+from adatok_cli.core.text import counted
+from adatok_cli.core.values import parse_keep_rate
+from adatok_cli.evaluation.rows import Filling, Row, Sweep, mean_row
+
+CSV_COLUMNS = ("input", "status", *(each.name for each in fields(Row) if each.name != "features"), "error")
+COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "tau": ("tau", "{:.4g}".format),
+    "fill": ("fill", str),
+    "keep_rate": ("kept", "{:.1%}".format),
+    "bits_per_pixel": ("bits/pixel", "{:.4f}".format),
+    "psnr_db": ("PSNR", "{:.2f}".format),
+    "gain_db": ("over copy", "{:+.2f}".format),
+    "ssim": ("SSIM", "{:.4f}".format),
+    "lpips": ("LPIPS", "{:.4f}".format),
+    "fvd": ("FVD", "{:.1f}".format),
+    "allocation_seconds": ("choosing", lambda seconds: f"{1000 * seconds:,.1f} ms"),
+}
+
+_sweep = partial(Option, rich_help_panel="Sweep", show_default=False)
+_scores = partial(Option, rich_help_panel="Scores", show_default=False)
+
+
+def evaluate(
+    videos: Annotated[
+        list[str] | None, Argument(metavar="VIDEO", help="Video files or folders of numbered images.")
+    ] = None,
+    taus: Annotated[
+        list[float] | None, _sweep("--tau", metavar="T", help="Repeat for a sweep. Default: the backbone's.")
+    ] = None,
+    keep_rates: Annotated[
+        list[str] | None, _sweep("--keep-rate", metavar="R", help="Find each clip's tau for 0.4 or 40%. Repeatable.")
+    ] = None,
+    fills: Annotated[list[Filling] | None, _sweep("--fill", help="Repeatable. Default: all three.")] = None,
+    no_lpips: Annotated[bool, _scores("--no-lpips", help="Leave out LPIPS, which is slow on a CPU.")] = False,
+    vgg: Annotated[Path | None, _scores(metavar="FILE", help="VGG-16 for LPIPS. Default: from the hub.")] = None,
+    i3d: Annotated[Path | None, _scores(metavar="FILE", help="Measure FVD with this i3d_torchscript.pt.")] = None,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the mean scores against keep rate: .png, .svg or .pdf.")
+    ] = None,
+    as_csv: Annotated[bool, Option("--csv", help="Print the rows as CSV.")] = False,
+    *,
+    settings: Annotated[EncodeSettings, options.Without("tau", "goal", "audio")],
+    refilling: Annotated[Refilling, options.Only("lit")],
+    batching: Annotated[BatchSettings, options.Only("filelist", "recursive", "jobs", "shard", "scheduler")],
+    force: options.Force = False,
+    json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> int:
+    """Print the paper's ablation and sweep: quality at each tau with each fill, by clip and as means."""
+    from adatok_cli.batch.evaluating import evaluate_job
+    from adatok_cli.plots.ablation import plot_ablation
+    from adatok_cli.plots.figure import check_plot_target
+
+    if json and as_csv:
+        raise UsageError("give --json or --csv, not both")
+    if vgg and no_lpips:
+        raise UsageError("--vgg is for LPIPS; leave it out, or leave out --no-lpips")
+    for tau in taus or ():
+        check_tau(tau)
+    points = [*(taus or ()), *(Goal("keep_rate", parse_keep_rate(rate)) for rate in keep_rates or ())]
+    names = gather_inputs(videos, batching, VIDEO_SUFFIXES)
+    if PIPE in names:
+        raise UsageError("evaluate reads a video many times, so it cannot take a pipe; name a file")
+    refuse_printing_into(models := model_files(settings.backbone, refilling.lit, vgg, i3d))
+    sources = [Path(name) for name in names]
+    if plot:
+        check_target(plot, force=True, also_read=[opened(batching.filelist), *models])
+        check_plot_target(plot, force=force, inputs=sources)
+    batch = Batch.plan(names, None, None, batching, threads=settings.threads, json=json)
+    hardware = vars(taken_from(settings, Hardware))
+    sweep = Sweep(
+        batch.for_jobs(replace(settings, audio=False)),
+        batch.for_jobs(DecodeSettings(lit=refilling.lit, backbone=settings.backbone, **hardware)),
+        tuple(dict.fromkeys(points)) or (None,),
+        tuple(fill for fill in Filling if not fills or fill in fills),
+        lpips=not no_lpips,
+        vgg=vgg and vgg.absolute(),
+        i3d=i3d and i3d.absolute(),
+    )
+    prepare_run(batch.threads, "auto" if batch.scheduler else settings.device, quiet=quiet)
+    sweep = _with_scores_at_hand(sweep, batch)
+
+    report = _Rows(json=False, write=emit_json if json else _csv_writer() if as_csv else None)
+    work = partial(evaluate_job, sweep=sweep)
+    check = partial(_load_backbone, sweep, batch)
+    code = batch.run(
+        work, _describe, "evaluated", device=settings.device, json=json, quiet=quiet, check=check, report=report
+    )
+    if clips := {job.input: report.clips[job.input] for job in batch.jobs if job.input in report.clips}:
+        means = [mean_row(rows) for rows in zip(*clips.values(), strict=True)]
+        if i3d and means[0].fvd is None:
+            complain("FVD is left out: it compares sets, and needs at least two pieces of 16 frames")
+        if not report.write:
+            _print_table([*clips.items(), ("mean", means)] if len(clips) > 1 else [(name, means) for name in clips])
+        elif means[0].fvd is not None:
+            for row in means:
+                report.write({"input": None, "status": "ok", **row.facts(), "notices": []})
+        if plot:
+            title = Path(*clips).name if len(clips) == 1 else f"Mean of {counted(len(clips), 'clip')}"
+            plot_ablation(means, title, plot, force=force, inputs=sources)
+    return code
+
+
+def _device_here(sweep: Sweep, batch: Batch) -> str:
+    """This process loads each network first, so that it is downloaded once. With workers, only they need the GPU."""
+    return "cpu" if batch.scheduler or batch.processes > 1 else sweep.decoding.device
+
+
+def _load_backbone(sweep: Sweep, batch: Batch) -> None:
+    from adatok_cli.backbones import load_backbone
+    from adatok_cli.codec.encoder import coding_for
+
+    coding_for(sweep.encoding, load_backbone(sweep.encoding.backbone, _device_here(sweep, batch)))
+
+
+def _with_scores_at_hand(sweep: Sweep, batch: Batch) -> Sweep:
+    """A score whose weights the user named must work. Any other is left out if it cannot be had."""
+    from adatok_cli.evaluation.scoring import network_scorers
+
+    here = replace(sweep, decoding=replace(sweep.decoding, device=_device_here(sweep, batch)))
+    network_scorers(replace(here, lpips=bool(sweep.vgg)))
+    if not sweep.i3d:
+        complain("FVD is left out: it needs I3D's weights; name them with --i3d")
+    try:
+        network_scorers(here)
+    except WeightsError as error:
+        complain(f"LPIPS is left out: {error}")
+        return replace(sweep, lpips=False)
+    return sweep
+
+
+@dataclass
+class _Rows(Report):
+    """Keeps each clip's rows, and writes a record for each as the clip finishes."""
+
+    write: Callable[[dict[str, Any]], object] | None = None
+    clips: dict[str, list[Row]] = field(default_factory=dict)
+
+    def add(self, outcome: Outcome) -> None:
+        super().add(outcome)
+        if rows := outcome.facts.get("rows"):
+            self.clips[outcome.input] = rows
+        if self.write:
+            for facts in [row.facts() for row in rows] if rows else [{}]:
+                self.write(replace(outcome, facts=facts).as_record())
+
+
+def _csv_writer() -> Callable[[dict[str, Any]], object]:
+    table = csv.DictWriter(sys.stdout, CSV_COLUMNS, extrasaction="ignore", lineterminator="\n")
+    table.writeheader()
+    return lambda record: table.writerow({column: csv_cell(value) for column, value in record.items()})
+
+
+def _describe(outcome: Outcome) -> str:
+    return f"{outcome.input}: measured {counted(len(outcome.facts['rows']), 'row')}"
+
+
+def _print_table(clips: Sequence[tuple[str, list[Row]]]) -> None:
+    records: list[dict[str, Any]] = []
+    for name, rows in clips:
+        copy_db = None
+        for row in rows:  # at each tau, copy comes first
+            copy_db = row.psnr_db if row.fill == Filling.copy else copy_db
+            gain_db = None if copy_db is None or row.fill == Filling.copy else row.psnr_db - copy_db
+            records.append({"input": name, "gain_db": gain_db, **row.facts()})
+    shown = {key: column for key, column in COLUMNS.items() if any(record[key] is not None for record in records)}
+    lines = [
+        [record["input"], *("" if record[key] is None else show(record[key]) for key, (_, show) in shown.items())]
+        for record in records
+    ]
+    emit_table([["clip", *(heading for heading, _ in shown.values())], *lines])

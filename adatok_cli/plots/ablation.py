@@ -1,0 +1,26 @@
+"""The picture of an evaluation: each score against keep rate, with a line for each fill."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from adatok_cli.evaluation.rows import CEILING, Row
+from adatok_cli.plots.figure import ACCENT_COLOUR, MAIN_COLOUR, saved_figure
+
+SCORES = {"psnr_db": "PSNR (dB)", "ssim": "SSIM", "lpips": "LPIPS (lower is better)", "fvd": "FVD (lower is better)"}
+LOOKS = {"copy": (ACCENT_COLOUR, "s"), "linear": ("#6b7280", "^"), "lit": (MAIN_COLOUR, "o")}
+
+
+def plot_ablation(rows: Sequence[Row], title: str, target: Path, *, force: bool, inputs: Iterable[Path]) -> None:
+    scores = [name for name in SCORES if getattr(rows[0], name) is not None]
+    with saved_figure(target, title, (1 + 4 * len(scores), 4.2), force=force, inputs=inputs) as figure:
+        panels = figure.subplots(1, len(scores), squeeze=False)[0]
+        for axes, name in zip(panels, scores, strict=True):
+            for fill in dict.fromkeys(row.fill for row in rows):
+                points = sorted((100 * row.keep_rate, getattr(row, name)) for row in rows if row.fill == fill)
+                if fill == CEILING:
+                    axes.axhline(points[0][1], color="black", linestyle=":", label="nothing dropped")
+                else:
+                    colour, marker = LOOKS[fill]
+                    axes.plot(*zip(*points, strict=True), color=colour, marker=marker, markersize=5, label=fill)
+            axes.set(xlabel="tokens kept (%)", ylabel=SCORES[name])
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(LOOKS) + 1)
