@@ -56,7 +56,9 @@ def evaluate(
     keep_rates: Annotated[
         list[str] | None, _sweep("--keep-rate", metavar="R", help="Find each clip's tau for 0.4 or 40%. Repeatable.")
     ] = None,
-    fills: Annotated[list[Filling] | None, _sweep("--fill", help="Repeatable. Default: all three.")] = None,
+    fills: Annotated[
+        list[Filling] | None, _sweep("--fill", metavar="copy|linear|lit", help="Repeatable. Default: all three.")
+    ] = None,
     no_lpips: Annotated[bool, _scores("--no-lpips", help="Leave out LPIPS, which is slow on a CPU.")] = False,
     vgg: Annotated[Path | None, _scores(metavar="FILE", help="VGG-16 for LPIPS. Default: from the hub.")] = None,
     i3d: Annotated[Path | None, _scores(metavar="FILE", help="Measure FVD with this i3d_torchscript.pt.")] = None,
@@ -104,7 +106,8 @@ def evaluate(
         i3d=i3d and i3d.absolute(),
     )
     prepare_run(batch.threads, "auto" if batch.scheduler else settings.device, quiet=quiet)
-    sweep = _with_scores_at_hand(sweep, batch)
+    why_no_lpips = _load_scores(sweep, batch)
+    sweep = replace(sweep, lpips=sweep.lpips and not why_no_lpips)
 
     report = _Rows(json=False, write=emit_json if json else _csv_writer() if as_csv else None)
     work = partial(evaluate_job, sweep=sweep)
@@ -114,8 +117,11 @@ def evaluate(
     )
     if clips := {job.input: report.clips[job.input] for job in batch.jobs if job.input in report.clips}:
         means = [mean_row(rows) for rows in zip(*clips.values(), strict=True)]
-        if i3d and means[0].fvd is None:
-            complain("FVD is left out: it compares sets, and needs at least two pieces of 16 frames")
+        if why_no_lpips:
+            complain(f"LPIPS is left out: {why_no_lpips}")
+        if means[0].fvd is None:
+            needs = "at least two pieces of 16 frames" if i3d else "I3D's weights; name them with --i3d"
+            complain(f"FVD is left out: it needs {needs}")
         if not report.write:
             _print_table([*clips.items(), ("mean", means)] if len(clips) > 1 else [(name, means) for name in clips])
         elif means[0].fvd is not None:
@@ -139,20 +145,17 @@ def _load_backbone(sweep: Sweep, batch: Batch) -> None:
     coding_for(sweep.encoding, load_backbone(sweep.encoding.backbone, _device_here(sweep, batch)))
 
 
-def _with_scores_at_hand(sweep: Sweep, batch: Batch) -> Sweep:
-    """A score whose weights the user named must work. Any other is left out if it cannot be had."""
+def _load_scores(sweep: Sweep, batch: Batch) -> str | None:
+    """A score whose weights the user named must work. Gives the reason if LPIPS cannot be had without."""
     from adatok_cli.evaluation.scoring import network_scorers
 
     here = replace(sweep, decoding=replace(sweep.decoding, device=_device_here(sweep, batch)))
     network_scorers(replace(here, lpips=bool(sweep.vgg)))
-    if not sweep.i3d:
-        complain("FVD is left out: it needs I3D's weights; name them with --i3d")
     try:
         network_scorers(here)
     except WeightsError as error:
-        complain(f"LPIPS is left out: {error}")
-        return replace(sweep, lpips=False)
-    return sweep
+        return str(error)
+    return None
 
 
 @dataclass
