@@ -9,12 +9,13 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from adatok_cli.codec.stream import decode_run, priors_hash, read_masks
+from adatok_cli.codec.stream import decode_run, read_masks
 from adatok_cli.container.index import Entry
 from adatok_cli.container.reader import ContainerReader, LocatedDamageError
 from adatok_cli.container.segment import TimedSpan
 from adatok_cli.core.coding import CodedSpan, HeldStep
-from adatok_cli.core.errors import DamagedFileError, UsageError, WeightsError
+from adatok_cli.core.errors import DamagedFileError, UsageError
+from adatok_cli.lite.format.priors import Priors, priors_named
 
 Value = TypeVar("Value")
 
@@ -33,20 +34,22 @@ class Placed(Generic[Value]):
 class Run:
     """The spans from a restart up to the next. They are read as they are decoded, so it can be gone through once."""
 
-    def __init__(self, reader: ContainerReader, spans: Iterator[TimedSpan]) -> None:
+    def __init__(self, reader: ContainerReader, spans: Iterator[TimedSpan], priors: Priors | None) -> None:
         first = next(spans)
-        self._reader, self._spans = reader, chain([first], spans)
+        self._reader, self._spans, self._priors = reader, chain([first], spans), priors
         self.first_frame, self.first_step = first.first_frame, first.first_step
         self.times: deque[tuple[int, int]] = deque()  # pts and duration of the frames read and not yet taken
 
     def steps(self, threads: int) -> Iterator[HeldStep]:
         header = self._reader.header
-        steps = decode_run(self._coded(), header.info.shape, header.backbone, header.coding, threads=threads)
+        steps = decode_run(
+            self._coded(), header.info.shape, header.backbone, header.coding, threads=threads, priors=self._priors
+        )
         return self._guarded(steps)
 
     def masks(self) -> Iterator[np.ndarray]:
         header = self._reader.header
-        return self._guarded(read_masks(self._coded(), header.info.shape, header.backbone, header.coding))
+        return self._guarded(read_masks(self._coded(), header.info.shape, header.backbone, header.coding, self._priors))
 
     def place(self, values: Iterable[Value]) -> Iterator[Placed[Value]]:
         """Number one value for each step."""
@@ -81,11 +84,7 @@ class Run:
 
 def runs_of(reader: ContainerReader, spans: Iterable[TimedSpan]) -> Iterator[Run]:
     header = reader.header
-    if header.priors_hash != (ours := priors_hash(header.coding)):
-        raise WeightsError(
-            f"was coded with the entropy priors {header.priors_hash[:64]!a}, but this release has {ours!a}; "
-            "decode it with the release that made it"
-        )
+    priors = priors_named(header.priors_hash) if header.coding.storage == "blocks" else None
     restarts = 0
 
     def count_restarts(span: TimedSpan) -> int:
@@ -93,7 +92,7 @@ def runs_of(reader: ContainerReader, spans: Iterable[TimedSpan]) -> Iterator[Run
         restarts += span.coded.restart
         return restarts
 
-    return (Run(reader, group) for _, group in groupby(spans, count_restarts))
+    return (Run(reader, group, priors) for _, group in groupby(spans, count_restarts))
 
 
 def spans_from(reader: ContainerReader, first_frame: int) -> Iterator[TimedSpan]:

@@ -144,8 +144,7 @@ class Indexer:
         """What zstd saves is put down to the part that it can shrink: float16 tokens if there are any, else sound."""
         lengths = {"sound": sum(len(packet.data) for packet in segment.packets)}
         if segment.span:
-            coded = segment.span.coded
-            lengths |= {"masks": len(coded.masks), "motion": len(coded.motion), "tokens": len(coded.tokens)}
+            lengths |= segment.span.coded.part_bytes
         left = max(size - FRAME_OVERHEAD_BYTES, 0)
         for part in ("masks", "motion", *(("sound", "tokens") if self._header.coding.exact else ("tokens", "sound"))):
             counted = min(lengths.get(part, 0), left)

@@ -53,7 +53,7 @@ class SegmentLayout:
     """Packs and parses the segments of the file that has this header."""
 
     def __init__(self, header: Header, header_content: bytes) -> None:
-        self._header = header
+        self._header, self._has_shares = header, header.coding.tools.separate_steps
         self._tag = struct.pack("<H", zlib.crc32(header_content) & 0xFFFF)  # shows up a segment of another file
         self._period = 1 / (header.info.frame_rate * header.info.time_base)  # ticks a frame
 
@@ -70,7 +70,8 @@ class SegmentLayout:
                 if any(values):
                     flags |= flag
                     parts.append(repeats(values))
-            parts += [blob(span.coded.masks), blob(span.coded.motion)]
+            coded = span.coded
+            parts += map(unsigned, coded.shares) if self._has_shares else map(blob, (coded.masks, coded.motion))
         if segment.packets:
             flags |= _PACKETS
             parts += [unsigned(len(segment.packets)), *map(records.pack, _relative(segment.packets))]
@@ -105,8 +106,12 @@ class SegmentLayout:
         if max(kept_counts) > self._header.tokens_per_step:
             raise DamagedFileError("a step keeps more tokens than it has")
         pts, durations = self._parse_times(cursor, flags, first_frame, frames)
-        masks, motion, packets = cursor.blob(), cursor.blob(), self._parse_packets(cursor, flags)
-        coded = CodedSpan(bool(flags & _RESTART), kept_counts, masks, motion, cursor.rest())
+        shares = (cursor.unsigned(), cursor.unsigned()) if self._has_shares else (0, 0)
+        masks, motion = (b"", b"") if self._has_shares else (cursor.blob(), cursor.blob())
+        packets = self._parse_packets(cursor, flags)
+        coded = CodedSpan(bool(flags & _RESTART), kept_counts, masks, motion, cursor.rest(), shares)
+        if sum(shares) > len(coded.tokens):
+            raise DamagedFileError("a segment's masks and motion are larger than its steps")
         return Segment(number, TimedSpan(coded, first_frame, first_step, pts, durations), packets)
 
     def _nominal_pts(self, frame: int) -> int:

@@ -1,6 +1,6 @@
 """What the stages know of each other: the coding settings, a backbone's facts, and coded and decoded steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
@@ -63,6 +63,21 @@ class Tools:
     """The coding tools that a file of blocks uses. With all of them off, it is coded as in format version 1."""
 
     guards: bool = False  # a token may ask for a finer step and no filter, to keep a small detail
+    separate_steps: bool = False  # each step names its references and has a stream of its own
+    large_blocks: bool = False  # transforms of 32 and 64 across neighbouring kept tokens
+    transform_kinds: bool = False  # a block picks its basis along each axis
+    chroma_from_luma: bool = False
+    fine_vectors: bool = False  # eighths of a pixel
+    camera: bool = False  # blocks may move with a zoom, rotation and perspective that the step sends
+    trellis: bool = False  # trellis-coded quantisation
+    chroma_step_16ths: int = 12  # of luma's step
+
+    def __post_init__(self) -> None:
+        if not 4 <= self.chroma_step_16ths <= 32:
+            raise UsageError(f"chroma's step must be 4 to 32 sixteenths of luma's, not {self.chroma_step_16ths}")
+
+    def without_motion(self) -> "Tools":
+        return replace(self, separate_steps=False, fine_vectors=False, camera=False)
 
 
 @dataclass(frozen=True)
@@ -80,6 +95,8 @@ class Coding:
         check_tau(self.tau)
         if self.reference == "motion" and self.storage != "blocks":
             raise UsageError("the motion reference needs the lite backbone without --exact; use --reference last-kept")
+        if self.tools != (self.tools if self.reference == "motion" else self.tools.without_motion()):
+            raise UsageError("only the motion reference has separate steps and vectors")
 
     @property
     def exact(self) -> bool:
@@ -95,6 +112,12 @@ class CodedSpan:
     masks: bytes
     motion: bytes
     tokens: bytes
+    shares: tuple[int, int] = (0, 0)  # where `tokens` holds whole steps: about how many bytes are masks, and motion
+
+    @property
+    def part_bytes(self) -> dict[str, int]:
+        masks, motion = len(self.masks) + self.shares[0], len(self.motion) + self.shares[1]
+        return {"masks": masks, "motion": motion, "tokens": len(self.tokens) - sum(self.shares)}
 
 
 class Pixels(Protocol):

@@ -10,10 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import caching, compiler, event, types
 from numba.core.registry import CPUDispatcher
 
 Kernel = Callable[..., Any]
+
+unsigned: Any = np.uint64  # an index of this type is not checked for counting from the end, which hot loops feel
 
 KERNEL_PACKAGES = ("kernels", "lite", "tokens")  # all that hold kernels
 

@@ -7,6 +7,7 @@ Each bit names three contexts. Their weights add up to its log-odds, and each ta
 mixes the contexts without thinning out their statistics, as one joint context would.
 """
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ def _probabilities() -> np.ndarray:
     odds, upper = 1 << 32, []
     for _ in range(LOGIT_LIMIT + 1):
         upper.append((odds << 16) // (odds + (1 << 32)))
-        odds = odds * 4362603189 >> 32  # e^(1/64)
+        odds = (odds * 4362603189) >> 32  # e^(1/64)
     return np.array([65536 - value for value in upper[:0:-1]] + upper, np.int32)
 
 
@@ -41,10 +42,15 @@ class Contexts:
 
     def __init__(self) -> None:
         self.count = 0
+        self.version_1: list[range] = []  # the rows that format version 1 has, in the order of its priors
 
-    def add(self, *shape: int) -> int:
+    def add(self, *shape: int, version_1: int | None = None) -> int:
+        """A table of rows. Version 1 has them all, or as many along the first axis as `version_1` says."""
         first = self.count
         self.count += math.prod(shape)
+        self.version_1.append(
+            range(first, self.count if version_1 is None else first + version_1 * math.prod(shape[1:]))
+        )
         return first
 
 
@@ -62,12 +68,25 @@ class Model:
         self.rows[:, WEIGHT] = weights  # in 65536ths
         self.rate = rate
 
+    def copy(self) -> "Model":
+        twin = copy.copy(self)
+        twin.rows = self.rows.copy()
+        return twin
+
     def encoder(self, most_bytes: int) -> Coder:
         return Coder(np.array([0, 1 << 32, 0, 0, self.rate], np.int64), self.rows, np.empty(most_bytes + 8, np.uint8))
+
+    def continuing(self, coder: Coder) -> Coder:
+        """The same stream, with these contexts."""
+        return coder._replace(model=self.rows)
 
     def decoder(self, data: bytes) -> Coder:
         state = np.array([int.from_bytes(data[:4].ljust(4, b"\0")), 1 << 32, 4, 1, self.rate], np.int64)
         return Coder(state, self.rows, np.frombuffer(bytearray(data), np.uint8))
+
+
+def bits_written(coder: Coder) -> float:
+    return float(8 * coder.state[POSITION] + 32 - math.log2(coder.state[RANGE]))
 
 
 def finish_encoding(coder: Coder) -> bytes:
@@ -82,9 +101,9 @@ def _shift_byte(coder: Coder) -> None:
     state, data = coder.state, coder.data
     low, position = state[LOW], state[POSITION]
     if state[DECODING]:
-        state[LOW] = low << 8 | (data[position] if position < len(data) else 0)
+        state[LOW] = (low << 8) | (data[position] if position < len(data) else 0)
     elif position < len(data):
-        data[position] = low >> 24 & 255
+        data[position] = (low >> 24) & 255
         carry = low >> 32
         while carry:
             position -= 1
@@ -106,14 +125,14 @@ def _flush(coder: Coder) -> None:
 def _code_with(coder: Coder, probability_of_one: int, bit: int) -> int:
     state = coder.state
     low, width = state[LOW], state[RANGE]
-    split = width * probability_of_one >> 16
+    split = (width * probability_of_one) >> 16
     if state[DECODING]:
         bit = int(low < split)
-        state[LOW] = low - (split & bit - 1)
+        state[LOW] = low - (split & (bit - 1))
     else:
-        state[LOW] = low + (split & bit - 1)
+        state[LOW] = low + (split & (bit - 1))
     state[RANGE] = split if bit else width - split
-    while state[RANGE] < 1 << 24:
+    while state[RANGE] < (1 << 24):
         _shift_byte(coder)
     return bit
 
@@ -136,14 +155,19 @@ def code_bit(coder: Coder, a: int, b: int, c: int, bit: int) -> int:
 def code_raw(coder: Coder, bit_count: int, value: int) -> int:
     result = 0
     for place in range(bit_count - 1, -1, -1):
-        result |= _code_with(coder, 1 << 15, value >> place & 1) << place
+        result |= _code_with(coder, 1 << 15, (value >> place) & 1) << place
     return result
 
 
 @inner
 def code_count(coder: Coder, a: int, b: int, c: int, bins: int, most: int, value: int) -> int:
     """A number from 0 to `most`. Each context is the first of `bins` rows, of which the last serves all later bits."""
-    bucket = 0
+    return code_count_from(coder, 0, a, b, c, bins, most, value)
+
+
+@hot
+def code_count_from(coder: Coder, bucket: int, a: int, b: int, c: int, bins: int, most: int, value: int) -> int:
+    """The rest of a count that is known to lie in `bucket` or a later one."""
     while BUCKET_STARTS[bucket + 1] <= most:
         row = min(bucket, bins - 1)
         if not code_bit(coder, a + row, b + row, c + row, int(value >= BUCKET_STARTS[bucket + 1])):

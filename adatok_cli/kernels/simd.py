@@ -137,6 +137,12 @@ def widen(_: Any, vector: Any) -> Any:
 
 
 @_intrinsic
+def narrow(_: Any, vector: Any) -> Any:
+    """To 16-bit lanes."""
+    return Vector(16, vector.lanes)(vector), lambda context, builder, signature, args: _resize(builder, args[0], 16)
+
+
+@_intrinsic
 def absolute(_: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         zero = vector.llvm(None)
@@ -177,6 +183,14 @@ def half(_: Any, vector: Any, which: Any) -> Any:
     return Vector(vector.bits, count)(vector, which), lambda context, builder, _, args: _pick(builder, args[0], lanes)
 
 
+@_intrinsic
+def join(_: Any, first: Any, second: Any) -> Any:
+    """One vector of twice the lanes."""
+    lanes = ir.Constant(ir.VectorType(_INDEX, 2 * first.lanes), list(range(2 * first.lanes)))
+    joined = Vector(first.bits, 2 * first.lanes)
+    return joined(first, second), lambda context, builder, _, args: builder.shuffle_vector(args[0], args[1], lanes)
+
+
 def _reduction(name: str) -> Any:
     @_intrinsic
     def reduce(_: Any, vector: Any) -> Any:
@@ -206,7 +220,7 @@ def scratch(_: Any, dtype: Any, size: Any) -> Any:
         element = context.get_data_type(kind.dtype)
         with builder.goto_entry_block():
             memory = builder.alloca(ir.ArrayType(element, size.literal_value))
-        memory.align = 32
+        memory.align = 64
         array = context.make_array(kind)(context, builder)
         item_bytes = context.get_constant(types.intp, context.get_abi_sizeof(element))
         shape = [context.get_constant(types.intp, size.literal_value)]

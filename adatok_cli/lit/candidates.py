@@ -15,8 +15,8 @@ from adatok_cli.core.coding import BackboneSpec, Coding, HeldStep
 from adatok_cli.lit.canvas import Canvas, Images, PixelCanvas
 from adatok_cli.lit.flow import blur, warp
 from adatok_cli.lite.picture import Picture
-from adatok_cli.lite.search.align import align
-from adatok_cli.lite.search.coarse import BLOCK, Pyramid, pyramid
+from adatok_cli.lite.search.align import align, pyramid_of
+from adatok_cli.lite.search.coarse import BLOCK, Pyramid
 
 CANDIDATES = {"last-kept": 5, "motion": 1}
 UNIT_PER_STEP = 0.2
@@ -67,7 +67,7 @@ def _from_neighbours(nearby: Sequence[HeldStep], backbone: Invertible, unit: flo
     if np.mean([each.mask.mean() for each in nearby]) < LEAST_NEARBY_KEEP_RATE:
         return Guesses(step, nearby)
     others = [held_picture(other) for other in sides]
-    own, theirs = pyramid(picture), [pyramid(other) for other in others]
+    own, theirs = pyramid_of(picture), [pyramid_of(other) for other in others]
     # Changing a token in one frame of a still stretch would be flicker, however slight.
     moving = np.all([_change_levels(own, other) >= STILL_LEVELS for other in theirs], 0)
     if not (others and moving.any()):
@@ -84,7 +84,7 @@ def _from_neighbours(nearby: Sequence[HeldStep], backbone: Invertible, unit: flo
 def _change_levels(first: Pyramid, second: Pyramid) -> np.ndarray:
     """[rows, columns]: each token's mean absolute change of luma at half size, in 8-bit levels."""
     lines = np.abs(first[0] - second[0]).reshape(len(first[0]) // BLOCK, BLOCK, -1).sum(1, dtype=np.int16)
-    return lines.reshape(len(lines), -1, BLOCK).mean(2) / (BLOCK * 8)  # a pyramid has 3 more bits
+    return lines.reshape(len(lines), -1, BLOCK).mean(2) / (BLOCK * 4)  # a pyramid has 2 more bits
 
 
 def _from_kept_tokens(

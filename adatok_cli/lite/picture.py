@@ -7,9 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from adatok_cli.core.media import FrameShape, Planes
+from adatok_cli.kernels.compiling import hot, kernel
+from adatok_cli.kernels.simd import load, store, zeros
 
 TOKEN_PIXELS = 16
 BLOCK_SIDES = (TOKEN_PIXELS, TOKEN_PIXELS // 2, TOKEN_PIXELS // 2)  # of a token in Y, U and V
+TOKEN_SAMPLES = sum(side * side for side in BLOCK_SIDES)
 # One depth for every source, so that tau means the same at any bit depth and rounding does not build up in the loop.
 SAMPLE_BITS = 14
 SAMPLE_MAX = (1 << SAMPLE_BITS) - 1
@@ -52,23 +55,20 @@ class Picture:
         """Repeat the last row and column of YUV 4:2:0 planes up to whole tokens."""
         rows, columns = (-(-side // TOKEN_PIXELS) for side in planes[0].shape)
         picture = cls.empty(layout_for(rows, columns))
-        for plane, target in zip(planes, picture.planes, strict=True):
-            height, width = plane.shape
-            np.multiply(plane, 1 << (SAMPLE_BITS - bit_depth), out=target[:height, :width], dtype=np.int16)
-            target[:height, width:] = target[:height, width - 1 : width]
-            target[height:] = target[height - 1]
+        for index, plane in enumerate(planes):
+            plain = np.require(
+                plane, np.uint8 if bit_depth == 8 else np.uint16, ["C", "W"]
+            )  # another kind would compile
+            read_plane(plain, SAMPLE_BITS - bit_depth, picture.samples, picture.layout, index)
         return picture.extend()
 
     def to_planes(self, shape: FrameShape) -> Planes:
         """Crop and round to the source's size and depth."""
-        shift = SAMPLE_BITS - shape.bit_depth
-        planes = []
-        for plane, scale in zip(self.planes, (1, 2, 2), strict=True):
-            rounded = plane[: -(-shape.height // scale), : -(-shape.width // scale)] + (1 << (shift - 1))
-            np.clip(rounded, np.int16(0), np.int16(SAMPLE_MAX), out=rounded)
-            rounded >>= shift
-            planes.append(rounded.astype(np.uint8 if shape.bit_depth == 8 else np.uint16))
-        return planes[0], planes[1], planes[2]
+        kind = np.uint8 if shape.bit_depth == 8 else np.uint16
+        y, u, v = (np.empty((-(-shape.height // scale), -(-shape.width // scale)), kind) for scale in (1, 2, 2))
+        for index, plane in enumerate((y, u, v)):
+            write_plane(self.samples, self.layout, index, SAMPLE_BITS - shape.bit_depth, plane)
+        return y, u, v
 
     @property
     def planes(self) -> Planes:
@@ -81,12 +81,7 @@ class Picture:
 
     def extend(self) -> "Picture":
         """Repeat the edges into the margins, as a picture needs before vectors may point into it."""
-        for index in range(3):
-            plane = self._with_margins(index)
-            inner = plane[MARGIN:-MARGIN]
-            inner[:, :MARGIN] = inner[:, MARGIN, None].copy()
-            inner[:, -MARGIN:] = inner[:, -MARGIN - 1, None].copy()
-            plane[:MARGIN], plane[-MARGIN:] = inner[0], inner[-1]
+        extend_planes(self.samples, self.layout)
         return self
 
     def _with_margins(self, plane: int) -> np.ndarray:
@@ -95,3 +90,49 @@ class Picture:
         top, left = divmod(origins[plane], stride)
         lines = self.samples.reshape(-1, stride)
         return lines[top - MARGIN : top + rows * side + MARGIN, left - MARGIN : left + columns * side + MARGIN]
+
+
+@hot
+def token_side(plane: int) -> int:
+    return TOKEN_PIXELS // 2 if plane > 0 else TOKEN_PIXELS
+
+
+@hot
+def sample_index(layout: Layout, plane: int, x: int, y: int) -> int:
+    origin = layout.origins[2] if plane == 2 else layout.origins[1] if plane == 1 else layout.origins[0]
+    return origin + y * layout.stride + x
+
+
+@kernel
+def read_plane(source: np.ndarray, shift: int, samples: np.ndarray, layout: Layout, plane: int) -> None:
+    height, width = source.shape
+    for y in range(layout.rows * token_side(plane)):
+        at = sample_index(layout, plane, 0, y)
+        line, target = source[min(y, height - 1)], samples[at : at + layout.columns * token_side(plane)]
+        for x in range(width):
+            target[x] = np.int16(line[x]) * np.int16(1 << shift)
+        target[width:] = target[width - 1]
+
+
+@kernel
+def write_plane(samples: np.ndarray, layout: Layout, plane: int, shift: int, out: np.ndarray) -> None:
+    height, width = out.shape
+    for y in range(height):
+        line, target = samples[sample_index(layout, plane, 0, y) :], out[y]
+        for x in range(width):
+            target[x] = min(max(line[x] + (1 << (shift - 1)), 0), SAMPLE_MAX) >> shift
+
+
+@kernel
+def extend_planes(samples: np.ndarray, layout: Layout) -> None:
+    for plane in range(3):
+        height, width = layout.rows * token_side(plane), layout.columns * token_side(plane)
+        for y in range(height):
+            at = sample_index(layout, plane, 0, y)
+            store(samples, at - MARGIN, zeros(16, MARGIN) + samples[at])
+            store(samples, at + width, zeros(16, MARGIN) + samples[at + width - 1])
+        for edge, outwards in ((0, -layout.stride), (height - 1, layout.stride)):
+            first = sample_index(layout, plane, -MARGIN, edge)
+            for line in range(1, MARGIN + 1):
+                for at in range(first, first + width + 2 * MARGIN, 8):
+                    store(samples, at + line * outwards, load(samples, at, 8))

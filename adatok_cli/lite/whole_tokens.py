@@ -4,9 +4,8 @@ import numpy as np
 
 from adatok_cli.kernels.compiling import kernel
 from adatok_cli.kernels.simd import load, maximum, minimum, scratch, store
-from adatok_cli.lite.format.kept import sample_index
 from adatok_cli.lite.format.transform import forward, inverse
-from adatok_cli.lite.picture import SAMPLE_MAX, SAMPLE_MIDDLE, Layout
+from adatok_cli.lite.picture import SAMPLE_MAX, SAMPLE_MIDDLE, Layout, sample_index
 
 LARGEST = np.float32(1 << 18)  # twice what samples in range can give
 PLANES = ((0, 16, 0), (1, 8, 256), (2, 8, 320))  # plane, side, first channel
@@ -23,7 +22,7 @@ def analyse(samples: np.ndarray, layout: Layout, factors: np.ndarray, latents: n
                 for line in range(side):
                     for x in range(0, side, 8):
                         store(block, line * side + x, load(samples, at + line * layout.stride + x, 8) - SAMPLE_MIDDLE)
-                forward(block, side, 0)
+                forward(block, side, 0, block)
                 channels, scales = latents[row, column, first:], factors[first:]
                 for index in range(side * side):
                     channels[index] = np.float32(block[index]) * scales[index]

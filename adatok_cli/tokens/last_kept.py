@@ -24,7 +24,7 @@ class LastKept:
     def order(self, first: int, count: int, anchors: Sequence[int]) -> list[Slot]:
         return [Slot(index, (index - 1,), 1) if index else Slot(0, (), 0) for index in range(first, first + count)]
 
-    def prepare(self, plan: Plan) -> Plan:
+    def prepare(self, plan: Plan, references: Sequence[Coded]) -> Plan:
         return plan
 
     def search(self, plan: Plan, references: Sequence[Coded]) -> None:

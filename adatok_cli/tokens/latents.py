@@ -57,12 +57,14 @@ class Float16Storage(_LatentStorage):
         super().__init__(spec, tau)
         self._unrounded = MaskCache()
 
-    def keep(self, plan: Plan, predicted: np.ndarray | None) -> tuple[KeptLatents, np.ndarray]:
+    def keep(
+        self, plan: Plan, predicted: np.ndarray | None, references: Sequence[Coded] = ()
+    ) -> tuple[KeptLatents, np.ndarray]:
         mask = self._unrounded.select(self._checked(plan.content), self._tau)
         kept = KeptLatents(mask, plan.content[mask].astype(FLOAT16))
         return kept, self.restore(kept, predicted)
 
-    def restore(self, kept: KeptLatents, predicted: np.ndarray | None) -> np.ndarray:
+    def restore(self, kept: KeptLatents, predicted: np.ndarray | None, references: Sequence[Coded] = ()) -> np.ndarray:
         held = np.zeros((*kept.mask.shape, self._spec.channels), np.float32) if predicted is None else predicted
         held[kept.mask] = kept.values
         return held
@@ -88,7 +90,9 @@ class QuantisedStorage(_LatentStorage):
         self._step = np.float32(max(tau, spec.default_tau * FINEST_TAU_SHARE) * spec.step_per_tau)
         self._model = Model(np.zeros(_contexts.count, np.int32), RATE)
 
-    def keep(self, plan: Plan, predicted: np.ndarray | None) -> tuple[KeptLatents, np.ndarray]:
+    def keep(
+        self, plan: Plan, predicted: np.ndarray | None, references: Sequence[Coded] = ()
+    ) -> tuple[KeptLatents, np.ndarray]:
         latents = self._checked(plan.content)
         if predicted is None:
             mask, difference = np.ones(latents.shape[:-1], bool), latents
@@ -99,7 +103,7 @@ class QuantisedStorage(_LatentStorage):
         kept = KeptLatents(mask, levels)
         return kept, self.restore(kept, predicted)
 
-    def restore(self, kept: KeptLatents, predicted: np.ndarray | None) -> np.ndarray:
+    def restore(self, kept: KeptLatents, predicted: np.ndarray | None, references: Sequence[Coded] = ()) -> np.ndarray:
         difference = kept.values.astype(np.float32) * self._step
         return difference if predicted is None else predicted + difference
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,9 @@ import numpy as np
 from adatok_cli.core.coding import MAX_SPAN_STEPS, CodedSpan, HeldStep
 from adatok_cli.core.errors import DamagedFileError
 from adatok_cli.core.threads import Workers
-from adatok_cli.tokens.protocol import Coded, Masks, Overdue, Plan, Reference, Slot, Storage, anchors_after, never
+from adatok_cli.tokens.protocol import Coded, Overdue, Plan, Reference, Slot, Storage, Streams, anchors_after, never
+
+Opened = list[tuple[Slot, Any]]  # a span's steps in coding order, each with something of its own
 
 
 @dataclass
@@ -19,65 +21,62 @@ class Loop:
 
     reference: Reference
     storage: Storage
-    masks: Masks
+    streams: Streams
     workers: Workers
 
     def __post_init__(self) -> None:
         self._cache: dict[int, Future[Coded]] = {}  # the steps that later spans may refer to, latest first
 
-    def start_encoding(self, plans: Sequence[Plan]) -> list[Future[Coded]]:
-        return self._start([(plan.slot, plan) for plan in plans], self._encode_step)
+    def encode_step(self, slot: Slot, plan: Plan, references: Sequence[Coded]) -> Coded:
+        """The method, for one step of the frozen encoder's output."""
+        plan = self.reference.prepare(plan, references)
+        # What the last kept tokens say that this step will be. A restart has none, and keeps every token.
+        motion = self.reference.search(plan, references) if references else None
+        predicted = self.reference.predict(motion, references) if references else None
+        # Keep the tokens that differ from that by tau or more. The rest stay as predicted, until LIT refills them.
+        kept, held = self.storage.keep(plan, predicted, references)
+        # Store only the mask and the kept tokens. What is held carries on to later steps.
+        return self.streams.write(Coded(slot, motion, kept, held), references)
 
-    def pack(self, steps: Sequence[Coded]) -> CodedSpan:
-        slots, masks = [step.slot for step in steps], [step.kept.mask for step in steps]
-        counts = tuple(int(np.count_nonzero(mask)) for mask in _in_display_order(slots, masks))
-        streams = self.masks.pack(slots, masks), self.reference.pack(steps), self.storage.pack(steps)
-        return CodedSpan(slots[0].index == 0, counts, *streams)
+    def decode_step(self, slot: Slot, stored: Any, references: Sequence[Coded]) -> Coded:
+        step = self.streams.read(slot, stored, references)
+        predicted = self.reference.predict(step.motion, references) if references else None
+        return replace(step, held=self.storage.restore(step.kept, predicted, references))
+
+    def start_encoding(self, plans: Sequence[Plan]) -> list[Future[Coded]]:
+        """What `streams.pack` takes. A step's content is let go as soon as the steps that refer to it are done."""
+        steps = self._start([(plan.slot, plan) for plan in plans], self.encode_step)
+        return [self.workers.after([step], lambda done: replace(done[0], held=None)) for step in steps]
 
     def decode(self, spans: Iterable[CodedSpan]) -> Iterator[HeldStep]:
-        started = (self._start_decoding(*parsed) for parsed in self._parse_masks(spans))
+        started = map(self._start_decoding, _opened(spans, self.streams.open))
         for futures in one_ahead(started) if self.workers.threaded else started:
             while futures:
                 yield self.storage.show(futures.pop(0).result())
 
     def read_masks(self, spans: Iterable[CodedSpan]) -> Iterator[np.ndarray]:
-        for _, slots, masks in self._parse_masks(spans):
-            yield from _in_display_order(slots, masks)
+        for steps in _opened(spans, self.streams.masks):
+            yield from in_display_order(*zip(*steps, strict=True))
 
-    def _encode_step(self, slot: Slot, plan: Plan, references: Sequence[Coded]) -> Coded:
-        plan = self.reference.prepare(plan)
-        motion = self.reference.search(plan, references) if references else None
-        predicted = self.reference.predict(motion, references) if references else None
-        return Coded(slot, motion, *self.storage.keep(plan, predicted))
-
-    def _decode_step(self, slot: Slot, stored: tuple[Any, Any], references: Sequence[Coded]) -> Coded:
-        motion, kept = stored
-        predicted = self.reference.predict(motion, references) if references else None
-        return Coded(slot, motion, kept, self.storage.restore(kept, predicted))
-
-    def _start(self, jobs: Sequence[tuple[Slot, Any]], code_step: Callable[..., Coded]) -> list[Future[Coded]]:
+    def _start(self, jobs: Opened, code_step: Callable[..., Coded]) -> list[Future[Coded]]:
         steps = dict(self._cache)
         for slot, job in jobs:
             steps[slot.index] = self.workers.after([steps[index] for index in slot.references], code_step, slot, job)
         self._cache = {index: steps[index] for index in anchors_after([slot for slot, _ in jobs], [*self._cache])}
         return [steps[slot.index] for slot, _ in jobs]
 
-    def _start_decoding(self, span: CodedSpan, slots: list[Slot], masks: list[np.ndarray]) -> list[Future[Coded]]:
-        stored = zip(
-            self.reference.unpack(span.motion, slots), self.storage.unpack(span.tokens, slots, masks), strict=True
-        )
-        return _in_display_order(slots, self._start(list(zip(slots, stored, strict=True)), self._decode_step))
+    def _start_decoding(self, jobs: Opened) -> list[Future[Coded]]:
+        return in_display_order([slot for slot, _ in jobs], self._start(jobs, self.decode_step))
 
-    def _parse_masks(self, spans: Iterable[CodedSpan]) -> Iterator[tuple[CodedSpan, list[Slot], list[np.ndarray]]]:
-        first = 0
-        anchors: list[int] = []
-        for span in spans:
-            if span.restart != (first == 0) or not 0 < len(span.kept_counts) <= MAX_SPAN_STEPS:
-                raise DamagedFileError("a segment does not follow from the one before it")
-            slots = self.reference.order(first, len(span.kept_counts), anchors)
-            counts = [span.kept_counts[slot.index - first] for slot in slots]
-            yield span, slots, self.masks.unpack(span.masks, slots, counts)
-            first, anchors = first + len(slots), anchors_after(slots, anchors)
+
+def _opened(spans: Iterable[CodedSpan], open_span: Callable[[CodedSpan, int, list[int]], Opened]) -> Iterator[Opened]:
+    first = 0
+    anchors: list[int] = []
+    for span in spans:
+        if span.restart != (first == 0) or not 0 < len(span.kept_counts) <= MAX_SPAN_STEPS:
+            raise DamagedFileError("a segment does not follow from the one before it")
+        yield (steps := open_span(span, first, anchors))
+        first, anchors = first + len(steps), anchors_after([slot for slot, _ in steps], anchors)
 
 
 def one_ahead(items: Iterable[Any], is_overdue: Overdue = never) -> Iterator[Any]:
@@ -94,5 +93,5 @@ def one_ahead(items: Iterable[Any], is_overdue: Overdue = never) -> Iterator[Any
     yield from waiting
 
 
-def _in_display_order(slots: Sequence[Slot], items: Sequence[Any]) -> list[Any]:
+def in_display_order(slots: Sequence[Slot], items: Sequence[Any]) -> list[Any]:
     return [item for _, item in sorted(zip(slots, items, strict=True), key=lambda pair: pair[0].index)]

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from adatok_cli.core.coding import HeldStep
+from adatok_cli.core.coding import CodedSpan, HeldStep
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Coded:
     motion: Any
     kept: Any  # the kept tokens in the form that their storage entropy-codes; it has a `mask`
     held: Any  # the content as the decoder will hold it
+    stream: Any = None  # the streams' own
 
 
 class Reference(Protocol):
@@ -60,7 +61,7 @@ class Reference(Protocol):
     def order(self, first: int, count: int, anchors: Sequence[int]) -> list[Slot]:
         """The coding order of `count` steps from `first`; `anchors` come from `anchors_after`."""
 
-    def prepare(self, plan: Plan) -> Plan:
+    def prepare(self, plan: Plan, references: Sequence[Coded]) -> Plan:
         """Finish a plan. This is the part of planning that can run on any thread."""
 
     def search(self, plan: Plan, references: Sequence[Coded]) -> Any:
@@ -77,10 +78,10 @@ class Reference(Protocol):
 class Storage(Protocol):
     """Applies the tau rule and stores what it keeps. `predicted` is None at a restart, and may be overwritten."""
 
-    def keep(self, plan: Plan, predicted: Any) -> tuple[Any, Any]:
+    def keep(self, plan: Plan, predicted: Any, references: Sequence[Coded]) -> tuple[Any, Any]:
         """Give the kept tokens, and what `restore` will make of them."""
 
-    def restore(self, kept: Any, predicted: Any) -> Any: ...
+    def restore(self, kept: Any, predicted: Any, references: Sequence[Coded]) -> Any: ...
 
     def pack(self, steps: Sequence[Coded]) -> bytes: ...
 
@@ -89,12 +90,22 @@ class Storage(Protocol):
     def show(self, step: Coded) -> HeldStep: ...
 
 
-class Masks(Protocol):
-    """Stores a span's masks. `counts` are the kept tokens of each step."""
+class Streams(Protocol):
+    """Lays coded steps out as a span's bytes. `write` and `read` run on any thread, after a step's references."""
 
-    def pack(self, slots: Sequence[Slot], masks: Sequence[np.ndarray]) -> bytes: ...
+    def write(self, step: Coded, references: Sequence[Coded]) -> Coded: ...
 
-    def unpack(self, data: bytes, slots: Sequence[Slot], counts: Sequence[int]) -> list[np.ndarray]: ...
+    def pack(self, steps: Sequence[Coded]) -> CodedSpan:
+        """The steps come in coding order, without what they hold."""
+
+    def open(self, span: CodedSpan, first: int, anchors: Sequence[int]) -> list[tuple[Slot, Any]]:
+        """Each step in coding order, with what `read` needs of it."""
+
+    def read(self, slot: Slot, stored: Any, references: Sequence[Coded]) -> Coded:
+        """All of a step but what it holds."""
+
+    def masks(self, span: CodedSpan, first: int, anchors: Sequence[int]) -> list[tuple[Slot, np.ndarray]]:
+        """In place of `open` and `read`, for the masks alone."""
 
 
 def anchors_after(slots: Sequence[Slot], anchors: Sequence[int]) -> list[int]:

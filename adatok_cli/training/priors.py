@@ -4,46 +4,46 @@ The encoder's choices depend on the priors in use, so a fit from nothing needs r
 """
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save
 
-from adatok_cli.codec.stream import Parts, choose_coding
+from adatok_cli.codec.stream import Parts, block_contents, choose_coding
+from adatok_cli.core.coding import Tools
 from adatok_cli.core.errors import VideoError
-from adatok_cli.core.media import Planes
+from adatok_cli.core.media import FrameShape, Planes
 from adatok_cli.core.output import atomic_output
 from adatok_cli.core.threads import Workers
 from adatok_cli.kernels.range_coder import TALLIES, WEIGHT, Model
 from adatok_cli.lite.backbone import Lite
-from adatok_cli.lite.format import block_syntax, masks, motion_syntax
-from adatok_cli.lite.picture import Picture
-from adatok_cli.tokens.loop import Loop
+from adatok_cli.lite.format.priors import CONTEXTS, Priors, newest_priors
+from adatok_cli.lite.format.step_streams import StepStreams, parent_of, write_step
+from adatok_cli.lite.picture import Layout, layout_for
+from adatok_cli.lite.search.presets import PRESETS
 from adatok_cli.tokens.protocol import Coded
 from adatok_cli.video.reader import VideoReader
 
-CONTEXTS = {"masks": masks.contexts, "motion": motion_syntax.contexts, "blocks": block_syntax.contexts}
-RATES = (96, 32, 12, 4, 2)  # one pass over the clips at each, so that the last clips seen weigh no more than the first
+RATES = (96, 32, 12, 4, 2)  # one pass over the steps at each, so that the last ones seen weigh no more than the first
 TAU_FACTORS = (0.6, 1.2, 2.0, 3.5)
-FRAMES = 49
+FRAMES = 65
+Example = tuple[Coded, np.ndarray]  # a step, and its parent's mask
 
 
-def fit_priors(clips: Iterable[Sequence[Planes]]) -> dict[str, np.ndarray]:
-    """The tables of weights/priors.safetensors, from 8-bit YUV 4:2:0 clips."""
-    spans = [span for frames, factor in zip(clips, cycle(TAU_FACTORS)) for span in _code_clip(frames, factor)]
+def fit_priors(clips: Iterable[Sequence[Planes]], priors: Priors | None = None) -> dict[str, np.ndarray]:
+    """The tables of a priors file, from 8-bit YUV 4:2:0 clips that are coded with `priors`, or the newest."""
+    priors = priors or newest_priors()
+    examples = [each for frames, factor in zip(clips, cycle(TAU_FACTORS)) for each in _examples(frames, factor, priors)]
     models = {name: Model(np.zeros(contexts.count, np.int32)) for name, contexts in CONTEXTS.items()}
     random = np.random.default_rng(0)
     for rate in RATES:
         for model in models.values():
             model.rate, model.rows[:, TALLIES:] = rate, 0
-        for index in random.permutation(len(spans)):
-            loop, steps = spans[index]
-            for part, name in ((loop.masks, "masks"), (loop.reference, "motion"), (loop.storage, "blocks")):
-                vars(part)["model"] = models[name]
-            loop.pack(steps)
+        for index in random.permutation(len(examples)):
+            step, parent_mask = examples[index]
+            write_step(step, parent_mask, models)
     tables = {}
     for name, model in models.items():
         tallies = model.rows[:, TALLIES:] + 1.0
@@ -52,13 +52,28 @@ def fit_priors(clips: Iterable[Sequence[Planes]]) -> dict[str, np.ndarray]:
     return tables
 
 
-def _code_clip(frames: Sequence[Planes], tau_factor: float) -> Iterator[tuple[Loop, list[Coded]]]:
-    lite = Lite()
-    pictures = [Picture.from_planes(planes, 8) for planes in frames]
+class _Recorder(StepStreams):
+    def __init__(self, layout: Layout, tools: Tools, priors: Priors) -> None:
+        super().__init__(layout, tools, priors)
+        self.examples: list[Example] = []
+
+    def write(self, step: Coded, references: Sequence[Coded]) -> Coded:
+        if step.motion or not references:
+            parent = parent_of([reference.stream.lineage for reference in references] or [self.start])
+            self.examples.append((Coded(step.slot, step.motion, step.kept, None), parent.mask))
+        return super().write(step, references)
+
+
+def _examples(frames: Sequence[Planes], tau_factor: float, priors: Priors) -> list[Example]:
+    lite, (height, width) = Lite(), frames[0][0].shape
     coding = choose_coding(lite, lite.spec.default_tau * tau_factor, "motion", exact=False)
-    parts = Parts(lite.spec, coding, pictures[0].layout[:2], Workers(1), lite.channel_scales)
-    for loop, futures in parts.start(parts.reference(restart_at_cuts=True).plan(pictures)):
-        yield loop, [replace(future.result(), held=None) for future in futures]
+    parts = Parts(lite.spec, coding, lite.spec.grid(FrameShape(width, height, 8)), Workers(1), priors)
+    loop = parts.block_encoder(PRESETS["medium"].effort, lite.channel_scales, restart_at_cuts=False)
+    loop.streams = recorder = _Recorder(layout_for(*parts.grid), coding.tools, priors)
+    for plans in loop.reference.plan(block_contents(frames, 8, coding)):
+        for future in loop.start_encoding(plans):
+            future.result()
+    return recorder.examples
 
 
 def _read(path: str) -> list[Planes]:

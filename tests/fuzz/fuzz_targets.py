@@ -16,7 +16,7 @@ from synthetic import SPEC, Pipe, Strided, encoded, moving_frames, video_info
 
 from adatok_cli.codec.decoder import decode_file
 from adatok_cli.codec.runs import held_steps, step_masks
-from adatok_cli.codec.stream import decode_run, encode_latents, encode_run, read_masks
+from adatok_cli.codec.stream import choose_coding, decode_run, encode_latents, encode_run, read_masks
 from adatok_cli.container import records
 from adatok_cli.container.framing import INDEX_MARK, OPENING, Scanner, Source, compress, frame_index
 from adatok_cli.container.index import Index
@@ -34,8 +34,9 @@ MOST_VALUES = 1 << 16  # in a step: larger frames are legal, and would only make
 SHAPES = FrameShape(48, 32), FrameShape(1, 1), FrameShape(96, 80, 10)
 CODINGS = (
     (Lite.spec, Coding(0.03, "motion", "blocks")),
-    (Lite.spec, Coding(0.0, "motion", "blocks")),
-    (Lite.spec, Coding(0.03, "last-kept", "blocks")),
+    (Lite.spec, choose_coding(Lite(), 0.03, "motion", False, "slow")),
+    (Lite.spec, choose_coding(Lite(), 0.0, "motion", False, "slow")),
+    (Lite.spec, choose_coding(Lite(), 0.03, "last-kept", False, "slow")),
     (SPEC, Coding(0.5, "last-kept", "latents")),
     (Strided.spec, Coding(0.5, "last-kept", "latents")),
     (SPEC, Coding(0.5, "last-kept", "float16")),

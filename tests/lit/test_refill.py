@@ -82,7 +82,7 @@ def test_neither_network_makes_a_clip_worse(clip, content, reference):
     frames, shape = clip
     if content == "text":
         frames, shape = as_frames(torch.from_numpy(screen_clip(17, 128, np.random.default_rng(2**40 + 1))))
-    coding = replace(DEFAULT, reference=reference)
+    coding = choose_coding(LITE, None, reference, False)
     held = held_from_frames(frames, shape, LITE, coding)
     restored = refill(held, coding, fill="copy")
     assert gain_db(held, restored, frames, shape) > 0
@@ -90,7 +90,7 @@ def test_neither_network_makes_a_clip_worse(clip, content, reference):
 
 
 @pytest.mark.parametrize(
-    "coding", [DEFAULT, replace(DEFAULT, reference="last-kept"), Coding(0.1, "last-kept", "float16")]
+    "coding", [DEFAULT, choose_coding(LITE, None, "last-kept", False), Coding(0.1, "last-kept", "float16")]
 )
 def test_a_still_clip_does_not_flicker(clip, coding):
     frames, shape = clip

@@ -13,7 +13,7 @@ from token_clips import planes_of, texture
 from adatok_cli.core.media import Frame
 from adatok_cli.lite.backbone import Lite
 from adatok_cli.lite.picture import Picture
-from adatok_cli.lite.search import choose
+from adatok_cli.lite.search import blocks, choose
 from adatok_cli.tokens.rule import reaches_tau
 
 
@@ -88,11 +88,11 @@ def test_the_block_coder_measures_the_papers_distance(spread):
     pictures = [
         Picture.from_planes(planes_of(texture(16, 16) + random.normal(0, spread, (16, 16))), 8) for _ in range(2)
     ]
-    token = np.zeros(1, choose.TOKEN)
+    token = np.zeros(1, blocks.ROOT_STATE)
     for name, picture in zip(("source", "reference"), pictures, strict=True):
-        for lines, plane in zip(token[name][0].reshape(3, 16, 16), picture.planes, strict=True):
+        for lines, plane in zip(token[name][0].reshape(3, 64, 64), picture.planes, strict=True):
             lines[: len(plane), : len(plane)] = plane
     scales = np.rint(Lite.channel_scales * (1 << choose.SCALE_SHIFT)).astype(np.int32)
-    distance = numba.njit(choose.token_distance.py_func)(token[0], scales)
+    distance = numba.njit(choose.token_distance.py_func)(token[0], 0, 0, scales)
     latents = [Lite().to_latents(picture) for picture in pictures]
     assert reaches_tau(*latents, 0.99 * distance) and not reaches_tau(*latents, 1.01 * distance)

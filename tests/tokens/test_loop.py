@@ -19,6 +19,7 @@ from adatok_cli.codec.stream import choose_coding, decode_run, encode_run, read_
 from adatok_cli.core.errors import DamagedFileError, UsageError
 from adatok_cli.core.media import FrameShape
 from adatok_cli.lite.backbone import Lite
+from adatok_cli.lite.format import step_streams
 from adatok_cli.tokens.loop import Loop
 from adatok_cli.video.reader import VideoReader
 
@@ -46,16 +47,18 @@ def carphone(footage):
 )
 def test_the_decoder_holds_what_the_encoder_assumed(count, height, width, tau, mode, cut, restart_at_cuts):
     frames = (pan(cut, height, width) + pan(count, height, width, (-3.5, 7), seed=1))[:count]
-    assumed, pack = [], Loop.pack
+    runs, encode_step = [], Loop.encode_step
 
-    def spy(loop, steps):
-        assumed.extend(sorted(steps, key=lambda step: step.slot.index))
-        return pack(loop, steps)
+    def spy(loop, slot, plan, references):
+        runs.extend([] if references else [{}])
+        runs[-1][slot.index] = step = encode_step(loop, slot, plan, references)
+        return step
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Loop, "pack", spy)
+        patch.setattr(Loop, "encode_step", spy)
         coding, spans = encode(frames, tau, restart_at_cuts=restart_at_cuts, **mode)
     steps = decode(shape_of(frames), coding, spans)
+    assumed = [run[index] for run in runs for index in sorted(run)]
     assert len(steps) == count
     for step, expected in zip(steps, assumed, strict=True):
         assert np.array_equal(step.mask, expected.kept.mask)
@@ -158,11 +161,16 @@ def test_threads_do_not_change_the_bytes(carphone):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_masks_are_read_without_tokens(mode):
+def test_masks_are_read_without_tokens(mode, monkeypatch):
     frames = pan(20)
     coding, spans = encode(frames, **mode)
-    masks = read_masks([replace(span, tokens=b"", motion=b"") for span in spans], shape_of(frames), Lite.spec, coding)
-    assert np.array_equal(list(masks), [step.mask for step in decode(shape_of(frames), coding, spans)])
+    decoded = [step.mask for step in decode(shape_of(frames), coding, spans)]
+    if coding.tools.separate_steps:
+        monkeypatch.delattr(step_streams, "code_field")
+        monkeypatch.delattr(step_streams, "code_blocks")
+    else:
+        spans = [replace(span, tokens=b"", motion=b"") for span in spans]
+    assert np.array_equal(list(read_masks(spans, shape_of(frames), Lite.spec, coding)), decoded)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -5,14 +5,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adatok_cli.kernels.compiling import inner, kernel
-from adatok_cli.kernels.simd import scratch
-from adatok_cli.lite.format.vectors import STILL, motion_of, scaled, vector_towards
+from adatok_cli.core.coding import Tools
+from adatok_cli.kernels.compiling import hot, inner
+from adatok_cli.lite.format.camera import TERMS
+from adatok_cli.lite.format.flags import FINE_VECTORS, flags_of
+from adatok_cli.lite.format.vectors import (
+    STILL,
+    VECTOR_BITS,
+    WITH_CAMERA,
+    components,
+    motion_of,
+    moved,
+    scaled,
+    side_vector,
+    vector_towards,
+)
 from adatok_cli.lite.picture import Layout
 from adatok_cli.tokens.protocol import Slot
 
 ROOT_CELLS = 8  # the side of the largest block, in cells of 8x8 pixels
-DEPTHS = 4
+DEPTHS, FIRST_SMALL_DEPTH = 4, 2
 CANDIDATES = 6
 # How a block's motion differs from its candidate: not at all, or by an offset to the first vector alone, the second
 # alone, each of the two, or the first with the second following at the same speed.
@@ -21,7 +33,7 @@ KINDS = 5
 
 
 class Field(NamedTuple):
-    """Each array is [2 rows, 2 columns], one entry for each cell."""
+    """`motions`, `depths`, `choices` and `guide` are [2 rows, 2 columns], one entry for each cell."""
 
     motions: np.ndarray  # int64; 0 until chosen
     depths: np.ndarray  # uint8: how many times the root was split to make the cell's block
@@ -30,20 +42,58 @@ class Field(NamedTuple):
     distances: tuple[int, int]  # steps to each reference, negative into the past
     guide: np.ndarray  # the motions of the reference that was coded last
     guide_distances: tuple[int, int]
+    camera: np.ndarray  # [2 sides, TERMS] int64; all 0 where the step sends none
+    drifts: np.ndarray  # [rows, columns, 2 sides, x or y] int16: what the camera adds at each token
+    flags: int  # the header's; the camera counts only if it has a term
 
 
-def new_field(layout: Layout, slot: Slot, references: Sequence[Field | None]) -> Field:
+def new_field(layout: Layout, slot: Slot, references: Sequence[Field | None], tools: Tools) -> Field:
     shape = (2 * layout.rows, 2 * layout.columns)
     distances = (slot.references[0] - slot.index, slot.references[1] - slot.index)
     # Of two steps on either side, the one coded last is the one that was predicted from the other.
     first, second = references
     guide = second if second and distances[1] > 0 and second.distances[0] == distances[0] - distances[1] else first
     motions, depths, choices = np.zeros(shape, np.int64), np.zeros(shape, np.uint8), np.zeros(shape, np.uint8)
-    guide_parts = (guide.motions, guide.distances) if guide else (np.zeros_like(motions), distances)
-    return Field(motions, depths, choices, slot.level, distances, *guide_parts)
+    guided, apart = (guide.motions, guide.distances) if guide else (np.zeros_like(motions), distances)
+    camera, drifts = np.zeros((2, TERMS), np.int64), np.zeros((layout.rows, layout.columns, 2, 2), np.int16)
+    return Field(motions, depths, choices, slot.level, distances, guided, apart, camera, drifts, flags_of(tools))
+
+
+@hot
+def offset_unit(flags: int, depth: int) -> int:
+    """Small blocks keep to quarter pixels, since a finer vector would not pay for its bits."""
+    return 2 if flags & FINE_VECTORS and depth >= FIRST_SMALL_DEPTH else 1
+
+
+@hot
+def displacement(field: Field, motion: int, side: int, row: int, column: int) -> tuple[int, int]:
+    """Where a motion takes a token on one side, in eighths of a pixel."""
+    right, down = components(side_vector(motion, side))
+    if motion & WITH_CAMERA:
+        right, down = right + field.drifts[row, column, side, 0], down + field.drifts[row, column, side, 1]
+    return (right, down) if field.flags & FINE_VECTORS else (2 * right, 2 * down)
+
+
+@hot
+def has_camera(field: Field) -> bool:
+    terms = 0
+    for term in field.camera.flat:
+        terms |= term
+    return terms != 0
 
 
 @inner
+def camera_switched(field: Field, motion: int, y: int, x: int) -> int:
+    """The motion that is the same at a cell, but moves with the camera if this one does not, and the other way."""
+    switched, sign = (motion & WITH_CAMERA) ^ WITH_CAMERA, 1 if motion & WITH_CAMERA else -1
+    for side in range(2):
+        if side_vector(motion, side):
+            right, down = field.drifts[y >> 1, x >> 1, side, 0], field.drifts[y >> 1, x >> 1, side, 1]
+            switched |= moved(side_vector(motion, side), sign * right, sign * down) << (side * VECTOR_BITS)
+    return switched
+
+
+@hot
 def _add(candidates: np.ndarray, count: int, motion: int) -> int:
     for index in range(count):
         if candidates[index] == motion:
@@ -54,7 +104,7 @@ def _add(candidates: np.ndarray, count: int, motion: int) -> int:
     return count + 1
 
 
-@inner
+@hot
 def _guided(field: Field, y: int, x: int) -> int:
     """The guide's motion at a cell, continued at the same speed to this step's references."""
     motion = field.guide[y, x]
@@ -62,12 +112,13 @@ def _guided(field: Field, y: int, x: int) -> int:
         return 0
     side = int(field.guide_distances[1] == field.distances[1] - field.distances[0])  # the one that crosses this step
     packed, had = vector_towards(motion, side, field.guide_distances), field.guide_distances[side]
-    return motion_of(scaled(packed, field.distances[0], had), scaled(packed, field.distances[1], had))
+    carried = motion_of(scaled(packed, field.distances[0], had), scaled(packed, field.distances[1], had))
+    return carried | (motion & WITH_CAMERA) if has_camera(field) else carried
 
 
 @inner
-def list_candidates(field: Field, known: np.ndarray, y: int, x: int, side: int, candidates: np.ndarray) -> None:
-    """Fill in the different motions that a block may start from. `known` holds those of the blocks before it."""
+def list_candidates(field: Field, known: np.ndarray, y: int, x: int, side: int, candidates: np.ndarray) -> int:
+    """Fill in the motions that a block may start from, and count those that differ. `known` holds earlier blocks'."""
     height, width = known.shape
     bottom, right = min(y + side, height), min(x + side, width)
     count = 0
@@ -83,34 +134,23 @@ def list_candidates(field: Field, known: np.ndarray, y: int, x: int, side: int, 
             count = _add(candidates, count, _guided(field, (y + bottom) // 2, (x + right) // 2))
         elif 0 <= near_y < height and 0 <= near_x < width:
             count = _add(candidates, count, known[near_y, near_x])
+    if count and has_camera(field):
+        count = _add(candidates, count, camera_switched(field, candidates[0], (y + bottom) // 2, (x + right) // 2))
+    elif has_camera(field):
+        count = _add(candidates, count, motion_of(STILL, STILL) | WITH_CAMERA)
     count = _add(candidates, count, motion_of(STILL, STILL))
     lead = candidates[0]
     first, second = vector_towards(lead, 0, field.distances), vector_towards(lead, 1, field.distances)
     for motion in (motion_of(first, second), motion_of(first, 0), motion_of(0, second)):
-        count = _add(candidates, count, motion)
+        count = _add(candidates, count, motion | (lead & WITH_CAMERA))
     for index in range(count, CANDIDATES):
         candidates[index] = lead
+    return count
 
 
-@inner
+@hot
 def set_block(field: Field, known: np.ndarray, y: int, x: int, depth: int, choice: int, motion: int) -> None:
     side = ROOT_CELLS >> depth
     for cell_y in range(y, min(y + side, known.shape[0])):
         for cell_x in range(x, min(x + side, known.shape[1])):
             known[cell_y, cell_x], field.depths[cell_y, cell_x], field.choices[cell_y, cell_x] = motion, depth, choice
-
-
-@kernel
-def hold_still(field: Field) -> None:
-    """Make the field a copy of its first reference."""
-    candidates, motion = scratch(np.int64, CANDIDATES), motion_of(STILL, 0)
-    for y in range(0, field.motions.shape[0], ROOT_CELLS):
-        for x in range(0, field.motions.shape[1], ROOT_CELLS):
-            list_candidates(field, field.motions, y, x, ROOT_CELLS, candidates)
-            set_block(field, field.motions, y, x, 0, SAME if candidates[0] == motion else FIRST, motion)
-
-
-@inner
-def cell_in_root(order: int) -> tuple[int, int]:
-    """Where the cell that comes at `order` lies in its root. The order is a Z at every depth."""
-    return (order >> 1 & 1) | (order >> 2 & 2) | (order >> 3 & 4), (order & 1) | (order >> 1 & 2) | (order >> 2 & 4)

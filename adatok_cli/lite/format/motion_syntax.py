@@ -5,6 +5,7 @@ import numpy as np
 from adatok_cli.kernels.compiling import inner, kernel
 from adatok_cli.kernels.range_coder import Coder, Contexts, code_bit, code_count, code_signed
 from adatok_cli.kernels.simd import scratch
+from adatok_cli.lite.format.camera import MAX_TERM, TERMS, fill_drifts
 from adatok_cli.lite.format.field import (
     CANDIDATES,
     DEPTHS,
@@ -15,17 +16,22 @@ from adatok_cli.lite.format.field import (
     SAME,
     SECOND,
     Field,
-    cell_in_root,
+    has_camera,
     list_candidates,
+    offset_unit,
     set_block,
 )
+from adatok_cli.lite.format.flags import CAMERA
+from adatok_cli.lite.format.kept import z_place
 from adatok_cli.lite.format.vectors import (
     VECTOR_LIMIT,
+    WITH_CAMERA,
     components,
     motion_of,
     moved,
     scale,
     side_vector,
+    snapped,
     vector_towards,
 )
 from adatok_cli.tokens.protocol import LEVELS
@@ -44,7 +50,15 @@ CANDIDATE_BY_PLACE = contexts.add(4, 8, CANDIDATES)
 CANDIDATE_BY_SIDES = contexts.add(LEVELS, 4, CANDIDATES)
 OFFSET = contexts.add(LEVELS, OFFSET_BINS)
 OFFSET_BY_EARLIER = contexts.add(4, 8, OFFSET_BINS)
-OFFSET_BY_SPREAD = contexts.add(2, 8, OFFSET_BINS)
+OFFSET_BY_SPREAD = contexts.add(4, 8, OFFSET_BINS, version_1=2)
+HAS_CAMERA = contexts.add(LEVELS, version_1=0)
+TERM = contexts.add(2, TERMS, OFFSET_BINS, version_1=0)
+TERM_BY_LEVEL = contexts.add(LEVELS, OFFSET_BINS, version_1=0)
+TERM_BY_EARLIER = contexts.add(8, OFFSET_BINS, version_1=0)
+
+
+def most_field_bytes(tokens: int) -> int:
+    return tokens * 128 + 1024
 
 
 @inner
@@ -67,26 +81,32 @@ def _disagreement(field: Field, known: np.ndarray, y: int, x: int, side: int) ->
 
 
 @inner
-def _code_motion(coder: Coder, field: Field, kind: int, start: int, spread: int, motion: int) -> int:
-    result, earlier, first_right, first_down = 0, 0, 0, 0
+def _code_motion(coder: Coder, field: Field, kind: int, start: int, spread: int, depth: int, motion: int) -> int:
+    result = earlier = first_right = first_down = 0
+    unit = offset_unit(field.flags, depth)
     for side in range(2):
         if kind == (SECOND, FIRST)[side]:
             continue
-        base = vector_towards(start, side, field.distances)
+        base = snapped(vector_towards(start, side, field.distances), unit)
         if kind == MIRRORED and side:
             wanted, had = field.distances[1], field.distances[0]
-            return motion_of(result, moved(base, scale(first_right, wanted, had), scale(first_down, wanted, had)))
+            return motion_of(
+                result, moved(base, unit * scale(first_right, wanted, had), unit * scale(first_down, wanted, had))
+            )
         wanted_vector, base_vector = components(side_vector(motion, side)), components(base)
         right = down = 0
         for axis in range(2):
             a = OFFSET + field.level * OFFSET_BINS
             b = OFFSET_BY_EARLIER + ((2 * (result != 0) + axis) * 8 + _size_class(earlier)) * OFFSET_BINS
-            c = OFFSET_BY_SPREAD + (axis * 8 + spread) * OFFSET_BINS
-            offset = code_signed(coder, a, b, c, OFFSET_BINS, MAX_OFFSET, wanted_vector[axis] - base_vector[axis])
+            c = OFFSET_BY_SPREAD + ((2 * (unit - 1) + axis) * 8 + spread) * OFFSET_BINS
+            offset = code_signed(
+                coder, a, b, c, OFFSET_BINS, MAX_OFFSET, (wanted_vector[axis] - base_vector[axis]) // unit
+            )
             right, down = down, offset
             earlier += abs(offset)
         first_right, first_down = right, down
-        result |= motion_of(0, moved(base, right, down)) if side else moved(base, right, down)
+        reached = moved(base, unit * right, unit * down)
+        result |= motion_of(0, reached) if side else reached
     return result
 
 
@@ -98,7 +118,7 @@ def _code_block(coder: Coder, field: Field, known: np.ndarray, y: int, x: int, d
     a, b = KIND + (field.level * DEPTHS + depth) * KINDS, KIND_BY_KINDS + (left * KINDS + above) * KINDS
     kind = code_count(coder, a, b, KIND_BY_AGREEMENT + spread * KINDS, KINDS, KINDS - 1, field.choices[y, x] % KINDS)
 
-    place = 2 * (y >> DEPTHS - 1 - depth & 1) + (x >> DEPTHS - 1 - depth & 1)
+    place = 2 * ((y >> (DEPTHS - 1 - depth)) & 1) + ((x >> (DEPTHS - 1 - depth)) & 1)
     two_sided = 0
     for index in range(2):
         two_sided += (side_vector(candidates[index], 0) != 0 and side_vector(candidates[index], 1) != 0) << index
@@ -111,13 +131,35 @@ def _code_block(coder: Coder, field: Field, known: np.ndarray, y: int, x: int, d
 
     motion = candidates[candidate]
     if kind != SAME:
-        motion = _code_motion(coder, field, kind, motion, spread, field.motions[y, x])
+        motion = _code_motion(coder, field, kind, motion, spread, depth, field.motions[y, x]) | (motion & WITH_CAMERA)
     set_block(field, known, y, x, depth, candidate * KINDS + kind, motion)
+
+
+@inner
+def _code_camera(coder: Coder, field: Field) -> None:
+    """The second side's terms are sent as their difference from the first's, continued at the same speed."""
+    context, earlier = HAS_CAMERA + field.level, 0
+    if not code_bit(coder, context, context, context, int(has_camera(field))):
+        return
+    for side in range(2):
+        for term in range(TERMS):
+            guess = scale(field.camera[0, term], field.distances[1], field.distances[0]) if side else 0
+            guess = min(max(guess, -MAX_TERM), MAX_TERM)
+            a, b = TERM + (side * TERMS + term) * OFFSET_BINS, TERM_BY_LEVEL + field.level * OFFSET_BINS
+            c = TERM_BY_EARLIER + _size_class(earlier) * OFFSET_BINS
+            change = code_signed(coder, a, b, c, OFFSET_BINS, 2 * MAX_TERM, field.camera[side, term] - guess)
+            field.camera[side, term], earlier = (
+                min(max(guess + change, -MAX_TERM), MAX_TERM),
+                earlier // 2 + abs(change),
+            )
+    fill_drifts(field.camera, field.drifts)
 
 
 @kernel
 def code_field(coder: Coder, field: Field, known: np.ndarray) -> None:
     """Code a field. `known` starts as zeros and ends as its motions; a decoder passes `field.motions` itself."""
+    if field.flags & CAMERA:
+        _code_camera(coder, field)
     height, width = known.shape
     for top in range(0, height, ROOT_CELLS):
         for left in range(0, width, ROOT_CELLS):
@@ -126,7 +168,7 @@ def code_field(coder: Coder, field: Field, known: np.ndarray) -> None:
                 depth = 0  # of the largest block that can start at this cell
                 while order % (ROOT_CELLS >> depth) ** 2:
                     depth += 1
-                down, right = cell_in_root(order)
+                right, down = z_place(order)
                 y, x = top + down, left + right
                 while y < height and x < width:
                     spread = _disagreement(field, known, y, x, ROOT_CELLS >> depth)

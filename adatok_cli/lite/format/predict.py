@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from adatok_cli.kernels.compiling import inlined, inner, kernel
+from adatok_cli.kernels.compiling import hot, inner, kernel
 from adatok_cli.kernels.simd import load, scratch, store, widen, zeros
-from adatok_cli.lite.format.interpolate import LINE, fetch_lines
+from adatok_cli.lite.format.field import Field, displacement
+from adatok_cli.lite.format.interpolate import BLOCK_SAMPLES, CHROMA, LINE, LUMA, fetch_lines
 from adatok_cli.lite.format.vectors import side_vector
-from adatok_cli.lite.picture import Layout, Picture
+from adatok_cli.lite.picture import Layout, Picture, sample_index
 
 # Wider overlaps measure worse, since the search judges each block unblended.
 # A neighbouring cell's share, in 64ths, at each sample inwards from the shared edge: luma, then chroma.
@@ -20,27 +21,30 @@ def _windows() -> np.ndarray:
         before, after = np.array(overlap), np.array(overlap[::-1])
         own, none = 64 - before - after, 0 * before
         cells = np.block([[before, none], [own, before], [after, own], [none, after]])
-        windows[chroma, :, : cells.shape[1]] = (np.arange(16)[:, None] >> np.arange(4) & 1) @ cells
+        windows[chroma] = np.tile(((np.arange(16)[:, None] >> np.arange(4)) & 1) @ cells, 1 + chroma)
     return windows
 
 
 WINDOWS = _windows()
-_TOPS, _ENDS = (WINDOWS > 0).argmax(2), LINE - (WINDOWS[..., ::-1] > 0).argmax(2)
+_REACHED = (WINDOWS > 0) & (np.arange(LINE) < np.array([LINE, LINE // 2])[:, None, None])
+_TOPS, _ENDS = _REACHED.argmax(2), LINE - _REACHED[..., ::-1].argmax(2)
 REACHES = np.stack([_TOPS, _ENDS - _TOPS], 2)
+SHARE_SHIFT = 12  # of the shares along both axes, multiplied
 References = tuple[np.ndarray, np.ndarray]  # the samples of a step's two reference pictures
 
 
-def predict(motions: np.ndarray, first: Picture, second: Picture) -> Picture:
+def predict(field: Field, first: Picture, second: Picture) -> Picture:
     predicted = Picture.empty(first.layout)
-    predict_picture(motions, (first.samples, second.samples), first.layout, predicted.samples)
+    predict_picture(field, (first.samples, second.samples), first.layout, predicted.samples)
     return predicted
 
 
-@inner
+@hot
 def _fetch_motion(
+    field: Field,
     references: References,
     layout: Layout,
-    plane: int,
+    what: int,
     row: int,
     column: int,
     motion: int,
@@ -48,16 +52,18 @@ def _fetch_motion(
     lines: int,
     out: np.ndarray,
 ) -> None:
-    first, second = side_vector(motion, 0), side_vector(motion, 1)
-    fetch_lines(references[0 if first else 1], layout, plane, row, column, first if first else second, top, lines, out)
-    if first and second:
-        other = scratch(np.int16, 256)
-        fetch_lines(references[1], layout, plane, row, column, second, top, lines, other)
-        for at in range(0, lines * LINE, LINE):
-            store(out, at, load(out, at, LINE) + load(other, at, LINE) + 1 >> 1)
+    other, filled = scratch(np.int16, BLOCK_SAMPLES), False
+    for side in range(2):
+        if side_vector(motion, side):
+            right, down = displacement(field, motion, side, row, column)
+            source = references[1] if side else references[0]
+            fetch_lines(source, layout, what, row, column, right, down, top, lines, other if filled else out)
+            for at in range(0, lines * LINE * filled, 2 * LINE):
+                store(out, at, (load(out, at, 32) + load(other, at, 32) + 1) >> 1)
+            filled = True
 
 
-@inner
+@hot
 def _gather(motions: np.ndarray, row: int, column: int, distinct: np.ndarray, cells: np.ndarray) -> int:
     """List the different motions among the 4x4 cells that reach a token, each with a bit for every cell that has it."""
     count = 0
@@ -74,51 +80,60 @@ def _gather(motions: np.ndarray, row: int, column: int, distinct: np.ndarray, ce
     return count
 
 
-@inner
+@hot
 def _lines_reached(cells: int, chroma: int) -> tuple[int, int]:
     """The first line on which any of the cells has a share, and how many lines follow up to the last."""
     cell_rows = 0
     for cell_row in range(4):
-        cell_rows |= int(cells >> 4 * cell_row & 15 != 0) << cell_row
+        cell_rows |= int((cells >> (4 * cell_row)) & 15 != 0) << cell_row
     return REACHES[chroma, cell_rows, 0], REACHES[chroma, cell_rows, 1]
 
 
-@inner
+@hot
+def _across(chroma: int, cells: int) -> object:
+    return load(WINDOWS, (chroma * 16 + (cells & 15)) * LINE, LINE)
+
+
+@hot
 def _accumulate(block: np.ndarray, cells: int, chroma: int, top: int, lines: int, sums: np.ndarray) -> None:
+    a, b = _across(chroma, cells), _across(chroma, cells >> 4)
+    c, d = _across(chroma, cells >> 8), _across(chroma, cells >> 12)
     for line in range(top, top + lines):
-        weights = zeros(16, 16)
-        for cell_row in range(4):
-            across = load(WINDOWS, (chroma * 16 + (cells >> 4 * cell_row & 15)) * LINE, LINE)
-            weights = weights + across * WINDOWS[chroma, 1 << cell_row, line]
+        weights = a * WINDOWS[chroma, 1, line] + b * WINDOWS[chroma, 2, line]
+        weights = weights + c * WINDOWS[chroma, 4, line] + d * WINDOWS[chroma, 8, line]
         at = line * LINE
         store(sums, at, load(sums, at, LINE) + widen(load(block, at - top * LINE, LINE)) * widen(weights))
 
 
-@inlined
-def _place(block: np.ndarray, out: np.ndarray, at: int, stride: int, side: int) -> None:
-    for line in range(side):
-        store(out, at + line * stride, load(block, line * LINE, side))
+@inner
+def _predict_token(
+    field: Field, references: References, layout: Layout, row: int, column: int, out: np.ndarray
+) -> None:
+    distinct, cells = scratch(np.int64, 16), scratch(np.int64, 16)
+    block, sums = scratch(np.int16, BLOCK_SAMPLES), scratch(np.int32, BLOCK_SAMPLES)
+    count = _gather(field.motions, row, column, distinct, cells)
+    for what in range(LUMA, CHROMA + 1):
+        side = LINE >> what
+        for at in range(0, side * LINE if count > 1 else 0, LINE):
+            store(sums, at, zeros(32, LINE) + (1 << (SHARE_SHIFT - 1)))
+        for index in range(count):
+            top, lines = _lines_reached(cells[index], what)
+            _fetch_motion(field, references, layout, what, row, column, distinct[index], top, lines, block)
+            if count > 1:
+                _accumulate(block, cells[index], what, top, lines, sums)
+        for at in range(0, side * LINE if count > 1 else 0, LINE):
+            store(block, at, load(sums, at, LINE) >> SHARE_SHIFT)
+        first, second = (sample_index(layout, what, column * side, row * side), layout.origins[2] - layout.origins[1])
+        for line in range(side):
+            if what == LUMA:
+                store(out, first + line * layout.stride, load(block, line * LINE, LINE))
+            else:
+                store(out, first + line * layout.stride, load(block, line * LINE, 8))
+                store(out, first + second + line * layout.stride, load(block, line * LINE + 8, 8))
 
 
 @kernel
-def predict_picture(motions: np.ndarray, references: References, layout: Layout, out: np.ndarray) -> None:
-    distinct, cells = scratch(np.int64, 16), scratch(np.int64, 16)
-    block, sums = scratch(np.int16, 256), scratch(np.int32, 256)
+def predict_picture(field: Field, references: References, layout: Layout, out: np.ndarray) -> None:
     for row in range(layout.rows):
         for column in range(layout.columns):
-            count = _gather(motions, row, column, distinct, cells)
-            for plane in range(3):
-                if count > 1:
-                    sums[:] = 2048
-                for index in range(count):
-                    top, lines = _lines_reached(cells[index], min(plane, 1))
-                    _fetch_motion(references, layout, plane, row, column, distinct[index], top, lines, block)
-                    if count > 1:
-                        _accumulate(block, cells[index], min(plane, 1), top, lines, sums)
-                if count > 1:
-                    for at in range(0, 128 if plane else 256, LINE):
-                        store(block, at, load(sums, at, LINE) >> 12)
-                if plane:
-                    _place(block, out, layout.origins[plane] + (row * layout.stride + column) * 8, layout.stride, 8)
-                else:
-                    _place(block, out, layout.origins[0] + (row * layout.stride + column) * 16, layout.stride, 16)
+            _predict_token(field, references, layout, row, column, out)

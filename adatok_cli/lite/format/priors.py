@@ -1,33 +1,56 @@
-"""The entropy models' starting weights and typical costs, fitted on training clips."""
+"""The entropy models' starting weights and typical costs, fitted on training clips. A file names its set by hash."""
 
 import hashlib
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 
 import numpy as np
 from safetensors.numpy import load_file
 
+from adatok_cli.core.errors import WeightsError
 from adatok_cli.core.weights import shipped_path
-from adatok_cli.kernels.range_coder import Model
+from adatok_cli.kernels.range_coder import DEFAULT_RATE, Model
+from adatok_cli.lite.format import level_syntax, masks, motion_syntax
 
-MODELS = ("masks", "motion", "blocks")
+CONTEXTS = {"masks": masks.contexts, "motion": motion_syntax.contexts, "blocks": level_syntax.contexts}
+SHIPPED = ("priors-2", "priors")  # new files take the first. None may change or go once a release has written with it
+
+
+@dataclass(frozen=True)
+class Priors:
+    tables: dict[str, np.ndarray]
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(self.tables[f"{name}.weights"].tobytes() for name in CONTEXTS)).hexdigest()[:16]
+
+    def model(self, name: str) -> Model:
+        return Model(self._rows(name, "weights", 0), DEFAULT_RATE)
+
+    def bits(self, name: str) -> np.ndarray:
+        """[contexts, 2] float32: what a 0 and a 1 cost in each first context. Only the encoder's choices use it."""
+        return self._rows(name, "bits", 1)
+
+    def _rows(self, name: str, part: str, missing: int) -> np.ndarray:
+        table, contexts = self.tables[f"{name}.{part}"], CONTEXTS[name]
+        if len(table) == contexts.count:
+            return table
+        rows = np.full((contexts.count, *table.shape[1:]), missing, table.dtype)
+        rows[np.concatenate([np.arange(span.start, span.stop) for span in contexts.version_1])] = table
+        return rows
 
 
 @cache
-def tables() -> dict[str, np.ndarray]:
-    return load_file(shipped_path("priors"))
+def _shipped(name: str) -> Priors:
+    return Priors(load_file(shipped_path(name)))
 
 
-def prior_model(name: str, contexts: int = 0) -> Model:
-    """Contexts that the priors do not reach start at even odds."""
-    weights = tables()[f"{name}.weights"]
-    return Model(np.pad(weights, (0, max(contexts - len(weights), 0))))
+def newest_priors() -> Priors:
+    return _shipped(SHIPPED[0])
 
 
-def typical_bits(name: str) -> np.ndarray:
-    """[contexts, 2] float32: what a 0 and a 1 cost in each first context. Only the encoder's choices use it."""
-    return tables()[f"{name}.bits"]
-
-
-@cache
-def digest() -> str:
-    return hashlib.sha256(b"".join(tables()[f"{name}.weights"].tobytes() for name in MODELS)).hexdigest()[:16]
+def priors_named(digest: str) -> Priors:
+    for priors in map(_shipped, SHIPPED):
+        if priors.digest == digest:
+            return priors
+    raise WeightsError(f"was coded with the entropy priors {digest[:64]!a}, which this release lacks; upgrade adatok")

@@ -3,54 +3,54 @@
 The filter measures those and takes some of them away, in kept tokens only.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from adatok_cli.kernels.compiling import inner, kernel
-from adatok_cli.kernels.simd import absolute, load, maximum, minimum, pair_products, scratch, store, total, widen, zeros
-from adatok_cli.lite.format.kept import AREA_SHIFT, STEP_SHIFT, KeptBlocks, sample_index
-from adatok_cli.lite.format.transform import FORWARD, INVERSE, transform_corner
-from adatok_cli.lite.picture import SAMPLE_MAX, Layout, Picture
+from adatok_cli.kernels.simd import absolute, load, maximum, minimum, scratch, store, widen, zeros
+from adatok_cli.lite.format.kept import AREA_SHIFT, STEP_SHIFT, KeptBlocks
+from adatok_cli.lite.format.transform import BASES, BASIS_SHIFT, COSINE, basis_start, multiply_lanes
+from adatok_cli.lite.picture import SAMPLE_MAX, Layout, Picture, sample_index, token_side
 
 MAX_SMOOTHING = 6  # strengths are in quarters of the mean noise measured
 SHIFTS = ((1, 5), (3, 1), (5, 7), (7, 3))
 THRESHOLD = 28  # in 64ths of the step
 
 
-def smooth(picture: Picture, kept: KeptBlocks, steps: np.ndarray, source: Picture | None = None) -> None:
-    """Filter in place. Given the source, first set `kept.smoothing` to the strengths that come closest to it."""
+def noise_of(picture: Picture, kept: KeptBlocks, steps: np.ndarray, planes: Iterable[int]) -> np.ndarray:
+    """Laid out as the picture is, and set only in the kept tokens of these planes."""
     picture.extend()
-    noise, filtered = np.empty_like(picture.samples), kept.mask & (kept.guards == 0)
-    for plane in range(3):
-        if source or kept.smoothing[plane]:
-            measure_noise(
-                picture.samples,
-                picture.layout,
-                plane,
-                kept.mask,
-                steps[kept.fineness, plane] * THRESHOLD >> 6 + STEP_SHIFT,
-                noise,
-            )
-            if source:
-                kept.smoothing[plane] = best_strength(
-                    picture.samples, picture.layout, plane, kept.mask, noise, source.samples
-                )
-            remove_noise(picture.samples, picture.layout, plane, filtered, noise, kept.smoothing[plane])
+    noise = np.empty_like(picture.samples)
+    for plane in planes:
+        thresholds = (steps[kept.fineness, plane] * THRESHOLD) >> (6 + STEP_SHIFT)
+        measure_noise(picture.samples, picture.layout, plane, kept.mask, thresholds, noise)
+    return noise
+
+
+def smooth(picture: Picture, kept: KeptBlocks, steps: np.ndarray) -> None:
+    if kept.smoothing.any():
+        noise = noise_of(picture, kept, steps, np.flatnonzero(kept.smoothing).tolist())
+        remove_noise(picture.samples, picture.layout, kept, noise)
 
 
 @inner
-def _add_small_coefficients(samples: np.ndarray, at: int, stride: int, threshold: int, noise: np.ndarray) -> None:
-    block = scratch(np.int32, 64)
+def _add_small_coefficients(
+    samples: np.ndarray, at: int, stride: int, threshold: int, basis: np.ndarray, noise: np.ndarray
+) -> None:
+    block, between, transposed = scratch(np.int32, 64), scratch(np.int32, 64), basis[64:]
     for line in range(8):
         store(block, 8 * line, load(samples, at + line * stride, 8))
-    transform_corner(block, 0, FORWARD, 8, 8)
+    multiply_lanes(block, 8, transposed, between, 8, 8, BASIS_SHIFT, 8)
+    multiply_lanes(basis, 8, between, block, 8, 8, BASIS_SHIFT, 8)
     block[0] = 0
-    for line in range(8):
-        coefficients = load(block, 8 * line, 8)
-        store(block, 8 * line, coefficients & absolute(coefficients) - threshold >> 31)
-    transform_corner(block, 0, INVERSE, 8, 8)
+    coefficients = load(block, 0, 64)
+    store(block, 0, coefficients & ((absolute(coefficients) - threshold) >> 31))
+    multiply_lanes(block, 8, basis, between, 8, 8, BASIS_SHIFT, 8)
+    multiply_lanes(transposed, 8, between, block, 8, 8, BASIS_SHIFT, 8)
     for line in range(8):
         here = at + line * stride
-        store(noise, here, widen(load(noise, here, 8)) + (load(block, 8 * line, 8) + 2 >> 2))
+        store(noise, here, widen(load(noise, here, 8)) + ((load(block, 8 * line, 8) + 2) >> 2))
 
 
 @kernel
@@ -58,7 +58,7 @@ def measure_noise(
     samples: np.ndarray, layout: Layout, plane: int, mask: np.ndarray, thresholds: np.ndarray, noise: np.ndarray
 ) -> None:
     """Set `noise`, wherever tokens are kept, to the mean over the shifts of what lies under each area's threshold."""
-    shift = 3 if plane else 4
+    shift, basis = 3 if plane else 4, BASES[basis_start(COSINE, 8, 0) :]
     height, width = layout.rows << shift, layout.columns << shift
     for band in range(0, height + 8, 8):
         for x in range(0, width if band < height else 0, 8):
@@ -75,41 +75,33 @@ def measure_noise(
                     if mask[row, column]:
                         threshold = max(threshold, thresholds[row >> AREA_SHIFT, column >> AREA_SHIFT])
                 if threshold:
-                    _add_small_coefficients(samples, sample_index(layout, plane, x, y), layout.stride, threshold, noise)
+                    _add_small_coefficients(
+                        samples, sample_index(layout, plane, x, y), layout.stride, threshold, basis, noise
+                    )
+
+
+@inner
+def remove_token_noise(
+    samples: np.ndarray,
+    layout: Layout,
+    row: int,
+    column: int,
+    noise: np.ndarray,
+    strengths: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for plane in range(3):
+        side, strength = token_side(plane), strengths[plane]
+        first = sample_index(layout, plane, column * side, row * side)
+        for line in range(first, first + side * layout.stride, layout.stride):
+            for at in range(line, line + side, 8):
+                filtered = widen(load(samples, at, 8)) - ((widen(load(noise, at, 8)) * strength + 2) >> 2)
+                store(out, at, minimum(maximum(filtered, 0), SAMPLE_MAX))
 
 
 @kernel
-def best_strength(
-    samples: np.ndarray, layout: Layout, plane: int, mask: np.ndarray, noise: np.ndarray, source: np.ndarray
-) -> int:
-    side, agreement, power = 8 if plane else 16, 0, 1
+def remove_noise(samples: np.ndarray, layout: Layout, kept: KeptBlocks, noise: np.ndarray) -> None:
     for row in range(layout.rows):
         for column in range(layout.columns):
-            if mask[row, column]:
-                products, squares = zeros(32, 4), zeros(32, 4)
-                for y in range(row * side, row * side + side):
-                    for x in range(column * side, column * side + side, 8):
-                        at = sample_index(layout, plane, x, y)
-                        measured, error = (
-                            load(noise, at, 8) + 4 >> 3,
-                            load(samples, at, 8) - load(source, at, 8) + 4 >> 3,
-                        )
-                        products, squares = (
-                            products + pair_products(measured, error),
-                            squares + pair_products(measured, measured),
-                        )
-                agreement, power = agreement + total(products), power + total(squares)
-    return min(max(round(4 * agreement / power), 0), MAX_SMOOTHING)
-
-
-@kernel
-def remove_noise(
-    samples: np.ndarray, layout: Layout, plane: int, mask: np.ndarray, noise: np.ndarray, strength: int
-) -> None:
-    side = 8 if plane else 16
-    for y in range(layout.rows * side):
-        for x in range(0, layout.columns * side, 8):
-            if mask[y >> 3 + (side >> 4), x >> 3 + (side >> 4)]:
-                at = sample_index(layout, plane, x, y)
-                filtered = widen(load(samples, at, 8)) - (widen(load(noise, at, 8)) * strength + 2 >> 2)
-                store(samples, at, minimum(maximum(filtered, 0), SAMPLE_MAX))
+            if kept.mask[row, column] and not kept.guards[row, column]:
+                remove_token_noise(samples, layout, row, column, noise, kept.smoothing, samples)

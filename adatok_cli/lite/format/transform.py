@@ -1,78 +1,134 @@
-"""Orthonormal transforms of square blocks, in integers. A block is a flat int32 array, row by row."""
+"""Orthonormal transforms of square blocks, in integers. A block is a flat int32 array, row by row.
+
+A kind of transform is a basis across and a basis down. A block of 64 has only its lowest 32x32 coefficients.
+"""
 
 import numpy as np
 
-from adatok_cli.kernels.compiling import inlined, inner
+from adatok_cli.kernels.compiling import hot, inlined, inner, unsigned
 from adatok_cli.kernels.simd import load, scratch, store, zeros
 from adatok_cli.lite.dct import dct_basis
 
-SIDES = (4, 8, 16)  # a side's index here is `side >> 3`
+SIDES = (4, 8, 16, 32, 64)
+MOST_FREQUENCIES = 32  # along each axis
+MOST_COEFFICIENTS = MOST_FREQUENCIES**2
+LARGEST_WITH_KINDS = 16  # a larger block has only cosines
+COSINE, RISING_SINE, FALLING_SINE, IDENTITY = range(4)
+BASIS_COUNT = 4
+SINES = RISING_SINE * BASIS_COUNT + RISING_SINE  # a kind is its basis down * BASIS_COUNT + its basis across
 BASIS_SHIFT = 12
-FORWARD, INVERSE = 0, 1
+_HALF_WAY = 64 * MOST_FREQUENCIES  # values between the two passes
 
 
-def _sine_basis(side: int) -> np.ndarray:
-    """The DST-VII, which suits an error that grows away from the edge that it was predicted from."""
+def exact_basis(basis: int, side: int) -> np.ndarray:
+    """[frequency, position]. The sines are the DST-VII, which suits an error that grows towards one edge."""
     frequency, position = np.indices((side, side))
-    return np.sqrt(4 / (2 * side + 1)) * np.sin(np.pi * (2 * frequency + 1) * (position + 1) / (2 * side + 1))
+    sine = np.sqrt(4 / (2 * side + 1)) * np.sin(np.pi * (2 * frequency + 1) * (position + 1) / (2 * side + 1))
+    return (dct_basis(side), sine, sine[:, ::-1], np.eye(side))[basis][:MOST_FREQUENCIES]
 
 
-def _bases() -> np.ndarray:
-    bases = np.zeros((2, len(SIDES), 2, 256), np.int32)
+def _bases() -> tuple[np.ndarray, np.ndarray]:
+    tables: list[np.ndarray] = []
+    starts = np.zeros((len(SIDES), BASIS_COUNT), np.int64)
     for size, side in enumerate(SIDES):
-        for sine, exact in enumerate((dct_basis(side), _sine_basis(side))):
-            basis = np.rint(exact * (1 << BASIS_SHIFT))
-            bases[sine, size, :, : side * side] = basis.ravel(), basis.T.ravel()
-    return bases
+        for basis in range(BASIS_COUNT if side <= LARGEST_WITH_KINDS else 1):
+            starts[size, basis:] = sum(table.size for table in tables)
+            rounded = np.rint(exact_basis(basis, side) * (1 << BASIS_SHIFT))
+            tables += [rounded.ravel(), rounded.T.ravel()]
+    return np.concatenate(tables).astype(np.int32), starts
 
 
 def _scans() -> np.ndarray:
-    scans = np.zeros((len(SIDES), 256), np.int32)
-    for size, side in enumerate(SIDES):
+    scans = np.zeros((len(SIDES) - 1, MOST_COEFFICIENTS), np.int16)
+    for size, side in enumerate(SIDES[:-1]):
         scans[size, : side * side] = np.argsort(np.indices((side, side)).sum(0).ravel(), kind="stable")
     return scans
 
 
-BASES = _bases()  # [cosine or sine, size, as it is or transposed, side * side]
-SCANS = _scans()  # [size, order]: index in the block, diagonal by diagonal from the lowest frequency
+BASES, _BASIS_STARTS = _bases()  # each as it is, then transposed
+SCANS = _scans()  # [size, order]: index among the coefficients, diagonal by diagonal from the lowest frequency
+
+
+@hot
+def size_of(side: int) -> int:
+    """A side's place in SIDES."""
+    return (side > 4) + (side > 8) + (side > 16) + (side > 32)
+
+
+@hot
+def frequencies(side: int) -> int:
+    return min(side, MOST_FREQUENCIES)
+
+
+@hot
+def basis_start(basis: int, side: int, transposed: int) -> int:
+    return _BASIS_STARTS[size_of(side), basis] + transposed * side * frequencies(side)
 
 
 @inlined
-def _multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray, rows: int, depth: int, side: int) -> None:
-    # Two rows at a time, since they share their loads of `right`.
-    for row in range(0, rows, 2):
-        upper = lower = zeros(32, side) + (1 << BASIS_SHIFT - 1)
+def multiply_lanes(
+    left: np.ndarray, pitch: int, right: np.ndarray, out: np.ndarray, rows: int, depth: int, shift: int, lanes: int
+) -> None:
+    """`left` [rows, pitch], of which the first `depth` columns count, times `right` [depth, lanes]."""
+    for row in range(0, rows, 4):  # four at a time, since they share their loads of `right`
+        a = b = c = d = zeros(32, lanes) + (1 << (shift - 1))
         for index in range(depth):
-            line = load(right, index * side, side)
-            upper = upper + line * left[row * side + index]
-            lower = lower + line * left[row * side + side + index]
-        store(out, row * side, upper >> BASIS_SHIFT)
-        store(out, row * side + side, lower >> BASIS_SHIFT)
-
-
-@inlined
-def transform_corner(block: np.ndarray, sine: int, direction: int, depth: int, side: int) -> None:
-    """Transform in place a block that is zero outside its first `depth` rows and columns."""
-    across = scratch(np.int32, 256)
-    _multiply(block, BASES[sine, side >> 3, 1 - direction], across, depth, depth, side)
-    _multiply(BASES[sine, side >> 3, direction], across, block, side, depth, side)
+            line, at = load(right, index * lanes, lanes), unsigned(row * pitch + index)
+            a, b = a + line * left[at], b + line * left[at + unsigned(pitch)]
+            c, d = c + line * left[at + unsigned(2 * pitch)], d + line * left[at + unsigned(3 * pitch)]
+        store(out, row * lanes, a >> shift)
+        store(out, (row + 1) * lanes, b >> shift)
+        store(out, (row + 2) * lanes, c >> shift)
+        store(out, (row + 3) * lanes, d >> shift)
 
 
 @inner
-def forward(block: np.ndarray, side: int, sine: int) -> None:
-    if side == 16:
-        transform_corner(block, sine, FORWARD, 16, 16)
-    elif side == 8:
-        transform_corner(block, sine, FORWARD, 8, 8)
+def _multiply(
+    left: np.ndarray, pitch: int, right: np.ndarray, out: np.ndarray, rows: int, depth: int, shift: int, lanes: int
+) -> None:
+    if lanes == 4:
+        multiply_lanes(left, 4, right, out, 4, 4, shift, 4)
+    elif lanes == 8:
+        multiply_lanes(left, 8, right, out, rows, depth, shift, 8)
+    elif lanes == 16:
+        multiply_lanes(left, 16, right, out, rows, depth, shift, 16)
+    elif lanes == 32:
+        multiply_lanes(left, pitch, right, out, rows, depth, shift, 32)
     else:
-        transform_corner(block, sine, FORWARD, 4, 4)
+        multiply_lanes(left, pitch, right, out, rows, depth, shift, 64)
+
+
+@hot
+def _headroom(side: int) -> int:
+    """Bits given up between the forward passes, or a large block's sums would not fit 32."""
+    return 2 if side > LARGEST_WITH_KINDS else 0
 
 
 @inner
-def inverse(block: np.ndarray, side: int, sine: int, depth: int) -> None:
-    if side == 16:
-        transform_corner(block, sine, INVERSE, depth, 16)
-    elif side == 8:
-        transform_corner(block, sine, INVERSE, depth, 8)
-    else:
-        transform_corner(block, sine, INVERSE, 4, 4)
+def forward_across(block: np.ndarray, side: int, basis: int, out: np.ndarray) -> None:
+    shift = BASIS_SHIFT + _headroom(side)
+    _multiply(block, side, BASES[basis_start(basis, side, 1) :], out, side, side, shift, frequencies(side))
+
+
+@inner
+def forward_down(across: np.ndarray, side: int, basis: int, out: np.ndarray) -> None:
+    count = frequencies(side)
+    _multiply(
+        BASES[basis_start(basis, side, 0) :], side, across, out, count, side, BASIS_SHIFT - _headroom(side), count
+    )
+
+
+@inner
+def forward(block: np.ndarray, side: int, kind: int, out: np.ndarray) -> None:
+    """Samples to coefficients. `out` may be `block`."""
+    across = scratch(np.int32, _HALF_WAY)
+    forward_across(block, side, kind % BASIS_COUNT, across)
+    forward_down(across, side, kind // BASIS_COUNT, out)
+
+
+@inner
+def inverse(block: np.ndarray, side: int, kind: int, depth: int) -> None:
+    """Coefficients, which are zero outside their first `depth` rows and columns, to samples in place."""
+    across, count = scratch(np.int32, _HALF_WAY), frequencies(side)
+    _multiply(block, count, BASES[basis_start(kind % BASIS_COUNT, side, 0) :], across, depth, depth, BASIS_SHIFT, side)
+    _multiply(BASES[basis_start(kind // BASIS_COUNT, side, 1) :], count, across, block, side, depth, BASIS_SHIFT, side)

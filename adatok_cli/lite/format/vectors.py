@@ -1,59 +1,69 @@
 """Vectors and motions, each packed in one integer so that kernels can pass and compare them cheaply.
 
-A vector is a displacement in quarter pixels, from a block to its source in a reference. It is never 0, so 0 means none.
-A motion is a vector for each of a step's two references (its sides), of which one may be missing.
+A vector is a displacement from a block to its source in a reference, in quarter pixels, or in eighths with fine
+vectors. It is never 0, so 0 means none. A motion is a vector for each of a step's two references (its sides), of which
+one may be missing, and a bit that adds the camera's displacement at each token to both.
 """
 
-from adatok_cli.kernels.compiling import inner
+from adatok_cli.kernels.compiling import hot
 
 VECTOR_LIMIT = 8191
 _BITS = 15
 _BIAS = 1 << (_BITS - 1)
 VECTOR_BITS = 2 * _BITS
-STILL = _BIAS << _BITS | _BIAS
+STILL = (_BIAS << _BITS) | _BIAS
+WITH_CAMERA = 1 << (2 * VECTOR_BITS)
 
 
-@inner
+@hot
 def vector(x: int, y: int) -> int:
     x, y = min(max(x, -VECTOR_LIMIT), VECTOR_LIMIT), min(max(y, -VECTOR_LIMIT), VECTOR_LIMIT)
-    return y + _BIAS << _BITS | x + _BIAS
+    return ((y + _BIAS) << _BITS) | (x + _BIAS)
 
 
-@inner
+@hot
 def components(packed: int) -> tuple[int, int]:
-    return (packed & (1 << _BITS) - 1) - _BIAS, (packed >> _BITS) - _BIAS
+    return (packed & ((1 << _BITS) - 1)) - _BIAS, (packed >> _BITS) - _BIAS
 
 
-@inner
+@hot
 def moved(packed: int, right: int, down: int) -> int:
     x, y = components(packed)
     return vector(x + right, y + down)
 
 
-@inner
+@hot
+def snapped(packed: int, unit: int) -> int:
+    """Rounded down to multiples of 1 or 2."""
+    return packed & ~((unit - 1) * ((1 << _BITS) + 1))
+
+
+@hot
 def scale(length: int, wanted: int, had: int) -> int:
     """A length over `had` steps, carried to `wanted` steps; halves round towards 0."""
+    if abs(wanted) == abs(had):
+        return length if wanted == had else -length
     magnitude = (2 * abs(length * wanted) + abs(had) - 1) // (2 * abs(had))
     return -magnitude if length * wanted * had < 0 else magnitude
 
 
-@inner
+@hot
 def scaled(packed: int, wanted: int, had: int) -> int:
     x, y = components(packed)
     return vector(scale(x, wanted, had), scale(y, wanted, had))
 
 
-@inner
+@hot
 def motion_of(first: int, second: int) -> int:
-    return first | second << VECTOR_BITS
+    return first | (second << VECTOR_BITS)
 
 
-@inner
+@hot
 def side_vector(motion: int, side: int) -> int:
-    return motion >> VECTOR_BITS * side & (1 << VECTOR_BITS) - 1
+    return (motion >> (VECTOR_BITS * side)) & ((1 << VECTOR_BITS) - 1)
 
 
-@inner
+@hot
 def vector_towards(motion: int, side: int, distances: tuple[int, int]) -> int:
     """The motion's vector on one side, or where it has none, its other vector continued at the same speed."""
     own = side_vector(motion, side)

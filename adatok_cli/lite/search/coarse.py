@@ -2,27 +2,27 @@
 
 import numpy as np
 
-from adatok_cli.kernels.compiling import inner, kernel
-from adatok_cli.kernels.simd import absolute, load, pair_products, store, total, zeros
+from adatok_cli.kernels.compiling import hot, kernel, unsigned
+from adatok_cli.kernels.simd import absolute, join, load, total
 from adatok_cli.lite.format.vectors import STILL, components, moved, vector
-from adatok_cli.lite.picture import Picture
 
 BLOCK = 8  # samples on a side at every level; a token at the finest
+PYRAMID_BITS = 10
 MAX_LEVELS = 4
 COARSEST_REACH = 5  # samples searched in full at the coarsest level
-BEND_COST = 12  # error allowed per sample of departure from the coarser level's vector
+BEND_COST = 6  # error allowed per sample of departure from the coarser level's vector
+PLAIN_MATCH = 96  # a block with less error is not searched for
+FRACTIONS = 8  # of a sample, in a vector. At the finest level they are quarter pixels
 
-Pyramid = list[np.ndarray]  # luma at half size, quarter size and so on: [height, width] int16 of 11 bits
+Pyramid = list[np.ndarray]  # luma at half size, quarter size and so on: [height, width] int16 of PYRAMID_BITS
 
 
-def pyramid(picture: Picture) -> Pyramid:
-    layout = picture.layout
-    levels = [np.empty((layout.rows * BLOCK, layout.columns * BLOCK), np.int16)]
-    halve(picture.samples, layout.origins[0], layout.stride, 5, levels[0])
-    while len(levels) < MAX_LEVELS and max(levels[-1].shape) > 6 * BLOCK:
-        finer = np.pad(levels[-1], [(0, side % (2 * BLOCK)) for side in levels[-1].shape], "edge")
-        levels.append(np.empty((finer.shape[0] // 2, finer.shape[1] // 2), np.int16))
-        halve(finer.ravel(), 0, finer.shape[1], 2, levels[-1])
+def pyramid(luma: np.ndarray, bit_depth: int) -> Pyramid:
+    levels: Pyramid = []
+    while not levels or (len(levels) < MAX_LEVELS and max(luma.shape) > 6 * BLOCK):
+        levels.append(np.empty([-(-side // (2 * BLOCK)) * BLOCK for side in luma.shape], np.int16))
+        halve(np.require(luma, requirements=["C", "W"]), bit_depth + 2 - PYRAMID_BITS, levels[-1])
+        luma, bit_depth = levels[-1], PYRAMID_BITS
     return levels
 
 
@@ -39,83 +39,94 @@ def coarse_search(target: Pyramid, source: Pyramid) -> tuple[np.ndarray, np.ndar
 
 
 @kernel
-def halve(samples: np.ndarray, origin: int, stride: int, shift: int, out: np.ndarray) -> None:
-    """Add up each 2x2 samples and shift the sum right."""
+def halve(plane: np.ndarray, shift: int, out: np.ndarray) -> None:
+    """Add up each 2x2 samples and shift the sum right. Past the plane's edges, the last sums repeat."""
+    height, width = plane.shape
     for y in range(out.shape[0]):
-        for x in range(0, out.shape[1], BLOCK):
-            at = origin + 2 * (y * stride + x)
-            pairs = load(samples, at, 16) + load(samples, at + stride, 16)
-            store(out, y * out.shape[1] + x, pair_products(pairs, 1) >> shift)
+        upper, lower, line = plane[min(2 * y, height - 1)], plane[min(2 * y + 1, height - 1)], out[y]
+        for x in range(width // 2):
+            left, right = unsigned(2 * x), unsigned(2 * x + 1)
+            line[unsigned(x)] = np.uint16(upper[left] + upper[right] + lower[left] + lower[right]) >> np.uint16(shift)
+        line[width // 2 :] = (2 * (np.int64(upper[width - 1]) + np.int64(lower[width - 1]))) >> shift
 
 
-@inner
-def _error(target: np.ndarray, source: np.ndarray, x: int, y: int, right: int, down: int) -> int:
-    height, width = target.shape
-    at, source_at = y * width + x, min(max(y + down, 0), height - BLOCK) * width + min(max(x + right, 0), width - BLOCK)
-    sums = zeros(16, BLOCK)
-    for line in range(BLOCK):
-        sums = sums + absolute(load(target, at + line * width, BLOCK) - load(source, source_at + line * width, BLOCK))
-    return total(sums)
+@hot
+def _four_lines(level: np.ndarray, at: int, width: int) -> object:
+    upper = join(load(level, at, BLOCK), load(level, at + width, BLOCK))
+    return join(upper, join(load(level, at + 2 * width, BLOCK), load(level, at + 3 * width, BLOCK)))
 
 
-@inner
+@hot
+def block_of(level: np.ndarray, x: int, y: int) -> object:
+    """The block nearest to a place that lies inside the level, as one vector."""
+    height, width = level.shape
+    at = min(max(y, 0), height - BLOCK) * width + min(max(x, 0), width - BLOCK)
+    return join(_four_lines(level, at, width), _four_lines(level, at + 4 * width, width))
+
+
+@hot
+def _error(target: object, source: np.ndarray, x: int, y: int) -> int:
+    return total(absolute(target - block_of(source, x, y)))
+
+
+@hot
 def _fraction(before: int, middle: int, after: int) -> int:
-    """Where three errors a sample apart have their minimum, in eighths, taking the error to rise in a V."""
+    """Where three errors a sample apart have their minimum, taking the error to rise in a V."""
     rise = max(before, after) - middle
-    return round(4 * (before - after) / rise) if rise > 0 and middle <= min(before, after) else 0
+    return round(FRACTIONS / 2 * (before - after) / rise) if rise > 0 and middle <= min(before, after) else 0
+
+
+@hot
+def _start(coarser: np.ndarray, vectors: np.ndarray, row: int, column: int, which: int) -> tuple[int, int]:
+    """Whole samples: of the coarser block that holds this one and the two nearest to it, then of three earlier ones."""
+    if which < 3:
+        near_row = min(max((row >> 1) + (which == 1) * (2 * (row & 1) - 1), 0), coarser.shape[0] - 1)
+        near_column = min(max((column >> 1) + (which == 2) * (2 * (column & 1) - 1), 0), coarser.shape[1] - 1)
+        right, down = components(coarser[near_row, near_column])
+        return (2 * right + FRACTIONS // 2) // FRACTIONS, (2 * down + FRACTIONS // 2) // FRACTIONS
+    near_row, near_column = row - (which > 3), column + which - 4
+    if near_row < 0 or not 0 <= near_column < vectors.shape[1]:
+        return 0, 0
+    right, down = components(vectors[near_row, near_column])
+    return (right + FRACTIONS // 2) // FRACTIONS, (down + FRACTIONS // 2) // FRACTIONS
 
 
 @kernel
 def search_level(
     target: np.ndarray, source: np.ndarray, coarser: np.ndarray, reach: int, vectors: np.ndarray, errors: np.ndarray
 ) -> None:
-    """Vectors here are in eighths of this level's samples, which at the finest level are quarter pixels."""
     for row in range(vectors.shape[0]):
         for column in range(vectors.shape[1]):
             x, y = column * BLOCK, row * BLOCK
-            best_x = best_y = home_x = home_y = 0
-            best = 1 << 30
-            for start in range(6 + (2 * reach + 1) ** 2):
-                if start < 3:  # the coarser block that holds this one, then the two nearest to it
-                    coarse_row = min(max((row >> 1) + (start == 1) * (2 * (row & 1) - 1), 0), coarser.shape[0] - 1)
-                    coarse_column = (column >> 1) + (start == 2) * (2 * (column & 1) - 1)
-                    right, down = components(coarser[coarse_row, min(max(coarse_column, 0), coarser.shape[1] - 1)])
-                    right, down = right + 2 >> 2, down + 2 >> 2
-                    if start == 0:
-                        home_x, home_y = right, down
-                elif start < 6:  # the blocks to the left, above, and above to the right
-                    near_row, near_column = row - (start > 3), column + start - 4
-                    if near_row < 0 or not 0 <= near_column < vectors.shape[1]:
-                        continue
-                    right, down = components(vectors[near_row, near_column])
-                    right, down = right + 4 >> 3, down + 4 >> 3
+            block, (home_x, home_y) = block_of(target, x, y), _start(coarser, vectors, row, column, 0)
+            best_x, best_y, error = home_x, home_y, _error(block, source, x + home_x, y + home_y)
+            least, across = error, 2 * reach + 1
+            for which in range(1, 6 + across * across * (reach > 0) if error > PLAIN_MATCH else 0):
+                if which < 6:
+                    right, down = _start(coarser, vectors, row, column, which)
                 else:
-                    right, down = (start - 6) % (2 * reach + 1) - reach, (start - 6) // (2 * reach + 1) - reach
-                if start and right == best_x and down == best_y:
-                    continue
-                cost = _error(target, source, x, y, right, down) + BEND_COST * min(
-                    abs(right - home_x) + abs(down - home_y), 4
-                )
-                if cost < best:
-                    best, best_x, best_y = cost, right, down
-            vectors[row, column], errors[row, column] = _descend(target, source, x, y, best_x, best_y)
+                    right, down = (which - 6) % across - reach, (which - 6) // across - reach
+                bend = abs(right - home_x) + abs(down - home_y)
+                if bend and (right != best_x or down != best_y):
+                    trial = _error(block, source, x + right, y + down)
+                    if trial + BEND_COST * min(bend, 4) < least:
+                        least, error, best_x, best_y = trial + BEND_COST * min(bend, 4), trial, right, down
+            vectors[row, column], errors[row, column] = _descend(block, source, x, y, best_x, best_y, error)
 
 
-@inner
-def _descend(target: np.ndarray, source: np.ndarray, x: int, y: int, right: int, down: int) -> tuple[int, int]:
+@hot
+def _descend(block: object, source: np.ndarray, x: int, y: int, right: int, down: int, error: int) -> tuple[int, int]:
     """Walk downhill a sample at a time, and give the vector with its fraction, and the error."""
-    error = _error(target, source, x, y, right, down)
-    for _ in range(16):
-        west, east = _error(target, source, x, y, right - 1, down), _error(target, source, x, y, right + 1, down)
-        north, south = _error(target, source, x, y, right, down - 1), _error(target, source, x, y, right, down + 1)
+    for _ in range(16 if error else 0):
+        west, east = _error(block, source, x + right - 1, y + down), _error(block, source, x + right + 1, y + down)
+        north, south = _error(block, source, x + right, y + down - 1), _error(block, source, x + right, y + down + 1)
         lowest = min(west, east, north, south)
         if lowest + BEND_COST >= error:
-            return moved(
-                vector(8 * right, 8 * down), _fraction(west, error, east), _fraction(north, error, south)
-            ), error
+            whole = vector(FRACTIONS * right, FRACTIONS * down)
+            return moved(whole, _fraction(west, error, east), _fraction(north, error, south)), error
         error = lowest
         if lowest == min(west, east):
             right += 1 if east < west else -1
         else:
             down += 1 if south < north else -1
-    return vector(8 * right, 8 * down), error
+    return vector(FRACTIONS * right, FRACTIONS * down), error

@@ -6,37 +6,19 @@ and the error at a moving edge is a small part of that edge. A speck counts from
 on a plain ground, where nothing masks it.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from adatok_cli.kernels.compiling import inner, kernel
+from adatok_cli.kernels.compiling import hot, inner
 from adatok_cli.kernels.simd import absolute, largest, load, maximum, scratch, store, total, zeros
-from adatok_cli.lite.format.kept import KeptBlocks, sample_index
-from adatok_cli.lite.picture import SAMPLE_MAX, Layout
+from adatok_cli.lite.picture import SAMPLE_MAX, Layout, sample_index
+from adatok_cli.lite.search.effort import Efforts
 
 LINE = 16
 NEAR, GROUND = 4, 16  # samples each way over which a detail's contrast, and its ground's, are taken
 _LANES = np.arange(LINE, dtype=np.int16)
 
 
-class Tolerance(NamedTuple):
-    """Levels are in steps of the quantiser at tau, so that a higher tau tolerates more."""
-
-    step: float  # in samples
-    stroke_steps: float = 0.3
-    stroke_share: float = 0.25  # of the contrast near it
-    stroke_spread: float = 8.0  # an error stands alone if few samples pass its level over this
-    speck_steps: float = 0.15
-    speck_share: float = 0.45
-    speck_spread: float = 4.0
-    speck_noises: float = 6.0  # times the mean size of the noise in 2x2 samples
-    ground_steps: float = 1.2  # a plain ground has less contrast
-    few_share: float = 0.35  # of a token's samples
-    chroma_factor: float = 2.5  # on the levels
-
-
-@inner
+@hot
 def _squares(samples: np.ndarray, at: int, stride: int) -> object:
     """The means of the 2x2 squares that begin at 16 samples of a line."""
     upper = (load(samples, at, LINE) + load(samples, at + 1, LINE)) >> 1
@@ -82,7 +64,14 @@ def _noise(source: np.ndarray, samples: np.ndarray, at: int, stride: int, side: 
 
 @inner
 def _plane_loses_detail(
-    source: np.ndarray, samples: np.ndarray, at: int, stride: int, side: int, tolerance: Tolerance, strictness: float
+    source: np.ndarray,
+    samples: np.ndarray,
+    at: int,
+    stride: int,
+    side: int,
+    effort: Efforts,
+    tau_step: float,
+    strictness: float,
 ) -> bool:
     errors, inside, worst = scratch(np.int16, 256), _first_lanes(side - 1), zeros(16, LINE)
     for line in range(side - 1):
@@ -90,12 +79,9 @@ def _plane_loses_detail(
         error = absolute(_squares(source, here, stride) - _squares(samples, here, stride)) & inside
         store(errors, line * LINE, error)
         worst = maximum(worst, error)
-    peak, step = largest(worst), tolerance.step * (1 if side == LINE else tolerance.chroma_factor)
+    peak, step = largest(worst), tau_step * (1 if side == LINE else effort.detail_chroma_factor)
     size = peak * strictness
-    if (
-        size <= tolerance.speck_steps * step
-        or _share_above(errors, side, peak / tolerance.speck_spread) > tolerance.few_share
-    ):
+    if size <= effort.speck_steps * step or _share_above(errors, side, peak / effort.speck_spread) > effort.few_share:
         return False
     line = 0
     while largest(load(errors, line * LINE, LINE)) < peak:
@@ -106,14 +92,14 @@ def _plane_loses_detail(
     place = at + line * stride + x
     contrast = _contrast(source, place, stride, NEAR)
     if (
-        size > max(tolerance.stroke_steps * step, tolerance.stroke_share * contrast)
-        and _share_above(errors, side, peak / tolerance.stroke_spread) <= tolerance.few_share
+        size > max(effort.stroke_steps * step, effort.stroke_share * contrast)
+        and _share_above(errors, side, peak / effort.stroke_spread) <= effort.few_share
     ):
         return True
     return (
-        size > tolerance.speck_share * contrast
-        and peak > tolerance.speck_noises * _noise(source, samples, at, stride, side)
-        and _contrast(source, place, stride, GROUND) < tolerance.ground_steps * tolerance.step
+        size > effort.speck_share * contrast
+        and peak > effort.speck_noises * _noise(source, samples, at, stride, side)
+        and _contrast(source, place, stride, GROUND) < effort.ground_steps * tau_step
     )
 
 
@@ -124,38 +110,13 @@ def loses_detail(
     layout: Layout,
     row: int,
     column: int,
-    tolerance: Tolerance,
+    effort: Efforts,
+    tau_step: float,
     strictness: float,
 ) -> bool:
     for plane in range(3):
         side = 8 if plane else 16
         at = sample_index(layout, plane, column * side, row * side)
-        if _plane_loses_detail(source, samples, at, layout.stride, side, tolerance, strictness):
+        if _plane_loses_detail(source, samples, at, layout.stride, side, effort, tau_step, strictness):
             return True
     return False
-
-
-@kernel
-def guard_from_filter(
-    source: np.ndarray,
-    unfiltered: np.ndarray,
-    samples: np.ndarray,
-    layout: Layout,
-    kept: KeptBlocks,
-    tolerance: Tolerance,
-) -> None:
-    """Undo the loop filter in each token where it took a detail away."""
-    for row in range(layout.rows):
-        for column in range(layout.columns):
-            if (
-                kept.mask[row, column]
-                and not kept.guards[row, column]
-                and loses_detail(source, samples, layout, row, column, tolerance, 1.0)
-            ):
-                kept.guards[row, column] = 1
-                for plane in range(3):
-                    side = 8 if plane else 16
-                    for line in range(side):
-                        at = sample_index(layout, plane, column * side, row * side + line)
-                        for x in range(at, at + side, 8):
-                            store(samples, x, load(unfiltered, x, 8))

@@ -1,82 +1,85 @@
 """Cuts frames into groups, and gives each group its coding order."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from adatok_cli.core.media import Planes
+from adatok_cli.lite.format.order import halving_order, repeat_slot
 from adatok_cli.lite.picture import Picture
 from adatok_cli.lite.search.coarse import BLOCK, Pyramid, coarse_search, pyramid
-from adatok_cli.tokens.protocol import LEVELS, Overdue, Slot
+from adatok_cli.tokens.protocol import Overdue, Slot, anchors_after
 
-GROUP_STEPS = 16
 CUT_MISFIT = 0.6  # a cut leaves at least this much error after motion, as a share of the picture's detail,
 CUT_JUMP = 2.0  # and this many times what the frame before it left, which sets it apart from noise and fast action
-DETAIL_FLOOR = 8  # per 11-bit sample, so that faint noise on a flat picture is no cut
+DETAIL_FLOOR = 4  # per sample of a pyramid, so that faint noise on a flat picture is no cut
 
 
-class Source(NamedTuple):
-    picture: Picture
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A frame that waits to be coded. It stays at its own depth, since a picture can take over twice the memory."""
+
+    planes: Planes
+    bit_depth: int
     pyramid: Pyramid
+
+    @classmethod
+    def of(cls, planes: Planes, bit_depth: int) -> "Source":
+        return cls(planes, bit_depth, pyramid(planes[0], bit_depth))
+
+    def picture(self) -> Picture:
+        return Picture.from_planes(self.planes, self.bit_depth)
 
 
 class Group(NamedTuple):
     slots: list[Slot]  # in coding order
     sources: dict[int, Source]  # by index, for the group's steps and the one before them
 
-
-def halving_order(first: int, count: int, anchors: Sequence[int]) -> list[Slot]:
-    """The last step from the two anchors before it, then each middle step from the steps on either side."""
-    if first == 0:
-        return [Slot(0, (), 0), *(halving_order(1, count - 1, [0]) if count > 1 else [])]
-    last = first + count - 1
-    slots = [Slot(last, (anchors[0], anchors[-1]), 1)]
-    gaps = deque([(first - 1, last)])
-    while gaps:
-        before, after = gaps.popleft()
-        if after - before > 1:
-            middle = (before + after) // 2
-            slots.append(Slot(middle, (before, after), max(LEVELS - (after - before - 1).bit_length(), 2)))
-            gaps += [(before, middle), (middle, after)]
-    return slots
+    def repeats(self, slot: Slot) -> bool:
+        return slot == repeat_slot(slot.index) and self.sources[slot.index] is self.sources[slot.index - 1]
 
 
-def split_into_groups(pictures: Iterable[Picture], restart_at_cuts: bool, is_overdue: Overdue) -> Iterator[Group]:
-    """No group reaches across a scene cut. Indices start again at a cut that restarts."""
-    first, anchors = 0, list[int]()
+def split_into_groups(
+    sources: Iterable[Source], most_frames: int, restart_at_cuts: bool, has_repeats: bool, is_overdue: Overdue
+) -> Iterator[Group]:
+    """A restart is a group of its own, and no group reaches across a scene cut. Indices count from each restart."""
+    anchors: list[int] = []
     waiting: dict[int, Source] = {}
 
-    def close() -> Group:
-        nonlocal first, anchors, waiting
-        last = max(waiting)
-        group = Group(halving_order(first, last + 1 - first, anchors), waiting)
-        first, anchors, waiting = last + 1, [last, *anchors[:1]], {last: waiting[last]}
-        return group
+    def close() -> Iterator[Group]:
+        nonlocal anchors, waiting
+        indices = [index for index in waiting if index not in anchors]
+        if indices:
+            repeats = [index for index in indices if has_repeats and waiting[index] is waiting.get(index - 1)]
+            slots = halving_order([index for index in indices if index not in repeats], anchors)
+            group = Group([*slots, *map(repeat_slot, repeats)], waiting)
+            anchors, waiting = anchors_after(group.slots, anchors), {indices[-1]: waiting[indices[-1]]}
+            yield group
 
     index = 0
-    for source, is_cut in _mark_cuts(pictures):
-        if is_cut and index > first:
-            yield close()
+    for source, is_cut in _mark_cuts(sources):
+        if is_cut:
+            yield from close()
         if is_cut and restart_at_cuts:
-            index, first, anchors, waiting = 0, 0, [], {}
+            index, anchors, waiting = 0, [], {}
         waiting[index] = source
-        if (is_cut and index) or index - max(first - 1, 0) == GROUP_STEPS or is_overdue():
-            yield close()
+        if is_cut or index == 0 or len(waiting) > most_frames or is_overdue():
+            yield from close()
         index += 1
-    if index > first:
-        yield close()
+    yield from close()
 
 
-def _mark_cuts(pictures: Iterable[Picture]) -> Iterator[tuple[Source, bool]]:
-    previous: Pyramid = []
-    usual = 0.0
-    for picture in pictures:
-        source = Source(picture, pyramid(picture))
-        small = source.pyramid[-3:] if len(source.pyramid) > 3 else source.pyramid[-2:]
-        misfit = _misfit(small, previous) if previous else 0.0
+def _mark_cuts(sources: Iterable[Source]) -> Iterator[tuple[Source, bool]]:
+    previous, usual = None, 0.0
+    for source in sources:
+        if source is previous:
+            yield source, False
+            continue
+        misfit = _misfit(source.pyramid[-2:], previous.pyramid[-2:]) if previous else 0.0
         yield source, misfit > max(CUT_MISFIT, CUT_JUMP * usual)
-        previous, usual = small, misfit
+        previous, usual = source, misfit
 
 
 def _misfit(target: Pyramid, source: Pyramid) -> float:

@@ -5,110 +5,118 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adatok_cli.kernels.compiling import inner, kernel
-from adatok_cli.kernels.simd import scratch
-from adatok_cli.lite.format.interpolate import ROUGH_LUMA, fetch
-from adatok_cli.lite.format.vectors import STILL, VECTOR_BITS, components, motion_of
-from adatok_cli.lite.picture import Layout
-from adatok_cli.lite.search.coarse import coarse_search
-from adatok_cli.lite.search.error import HADAMARD_GAIN, MAX_KNEE, quadrant_errors
-from adatok_cli.lite.search.groups import Source
-from adatok_cli.lite.search.trials import Pictures
+from adatok_cli.kernels.compiling import hot, kernel
+from adatok_cli.kernels.simd import pair_products, total
+from adatok_cli.lite.format.vectors import STILL, VECTOR_BITS, components, motion_of, side_vector
+from adatok_cli.lite.search.coarse import BLOCK, FRACTIONS, PYRAMID_BITS, Pyramid, block_of, coarse_search
+from adatok_cli.lite.search.effort import Effort
 from adatok_cli.tokens.protocol import Slot
 
-# A token's step is its level's scale, times its weight (itself and all that inherits it) to the power of -STRENGTH.
-# Theory puts the power at 0.5 and the scales at 1; on the training clips this split does better.
-STRENGTH = 0.18
-LEVEL_SCALES = (0.62, 0.81, 0.86, 0.9, 0.95, 1.02)
-NEWS_STEPS = 0.25  # a token that differs from its reference by this share of a step inherits half of it
+_TOKEN_FRACTIONS = BLOCK * FRACTIONS
+_TO_SQUARED_LEVELS = 1 / (BLOCK * BLOCK * 4 ** (PYRAMID_BITS - 8))
 
 
 class Outlook(NamedTuple):
-    """What a quick look at the source says of one step."""
+    """What a quick look at the source, at half size, says of one step's tokens. All are [rows, columns]."""
 
-    seeds: np.ndarray  # [rows, columns] int64: a rough motion for each token
-    shares: np.ndarray  # [2, rows, columns] float32: how much of each reference's error the token would inherit
+    seeds: np.ndarray  # int64: a rough motion, in quarter pixels
+    news: np.ndarray  # float32: the mean squared error that it leaves, in 8-bit levels
+    second_shares: np.ndarray  # float32: how much of the prediction comes from the second reference
+
+    @classmethod
+    def of_repeat(cls, rows: int, columns: int) -> "Outlook":
+        return cls(np.full((rows, columns), STILL, np.int64), *np.zeros((2, rows, columns), np.float32))
 
     def vectors(self, side: int) -> np.ndarray:
-        return self.seeds >> VECTOR_BITS * side & (1 << VECTOR_BITS) - 1
+        return (self.seeds >> (VECTOR_BITS * side)) & ((1 << VECTOR_BITS) - 1)
 
 
 Window = Sequence[tuple[Slot, Outlook | None]]  # in coding order; a restart has no outlook
 
 
-def look(slot: Slot, sources: dict[int, Source], step_levels: float) -> Outlook:
-    """A group's last step is judged by its nearer reference alone."""
-    target = sources[slot.index]
-    references = [sources[index] for index in slot.references[: 1 if slot.level == 1 else 2]]
-    vectors = np.stack([coarse_search(target.pyramid, reference.pyramid)[0] for reference in references])
-    layout = target.picture.layout
-    outlook = Outlook(np.empty_like(vectors[0]), np.zeros((2, layout.rows, layout.columns), np.float32))
-    pictures = (references[0].picture.samples, references[-1].picture.samples, target.picture.samples)
-    knee = min(max(round(NEWS_STEPS * HADAMARD_GAIN * step_levels), 1), MAX_KNEE)
-    judge_tokens(pictures, layout, vectors, knee, outlook)
+def look(target: Pyramid, references: Sequence[Pyramid]) -> Outlook:
+    vectors = np.stack([coarse_search(target, reference)[0] for reference in references])
+    outlook = Outlook(np.empty_like(vectors[0]), *np.empty((2, *vectors[0].shape), np.float32))
+    judge_tokens(target[0], (references[0][0], references[-1][0]), vectors, outlook)
     return outlook
 
 
-def step_scales(steps: Window, layout: Layout, count: int) -> list[np.ndarray]:
-    """Factors on tau and the step, each [rows, columns], for the first `count` of `steps`."""
-    weights = {slot.index: np.ones((layout.rows, layout.columns), np.float32) for slot, _ in steps}
+def step_scales(steps: Window, grid: tuple[int, int], step_levels: float, effort: Effort) -> list[np.ndarray]:
+    """Each step's factors on tau and the quantiser's step, [rows, columns].
+
+    A token's weight is itself and all that inherits it. What it hands back depends on its own step, and so on its
+    weight, which is complete by then because the steps are taken last to first.
+    """
+    weights = {slot.index: np.ones(grid, np.float32) for slot, _ in steps}
+    scales = []
     for slot, outlook in reversed(steps):
-        for side, index in enumerate(slot.references):
-            if outlook and index in weights:
-                hand_back(weights[slot.index] * outlook.shares[side], outlook.vectors(side), weights[index])
-    return [
-        weights[slot.index] ** np.float32(-STRENGTH) * np.float32(LEVEL_SCALES[slot.level]) for slot, _ in steps[:count]
-    ]
+        weight = weights[slot.index]
+        scales.append(weight ** np.float32(-effort.inheritance_power) * np.float32(effort.level_scales[slot.level]))
+        if outlook:
+            halving = np.square(scales[-1] * np.float32(effort.news_steps * step_levels)) + np.float32(1e-6)
+            inherited = weight * halving / (halving + outlook.news)
+            for side, index in enumerate(slot.references):
+                if index in weights:
+                    hand_back(inherited, outlook, side, weights[index])
+    return scales[::-1]
 
 
-@inner
-def _error(source: np.ndarray, at: int, stride: int, first: np.ndarray, second: np.ndarray, knee: int) -> int:
-    errors = scratch(np.int64, 4)
-    quadrant_errors(source, at, stride, first, second, knee, errors)
-    return errors[0] + errors[1] + errors[2] + errors[3]
+@hot
+def _displaced(level: np.ndarray, x: int, y: int, packed: int) -> object:
+    """A block between samples, by linear interpolation."""
+    right, down = components(packed)
+    x, y, right, down = x + right // FRACTIONS, y + down // FRACTIONS, right % FRACTIONS, down % FRACTIONS
+    upper = block_of(level, x, y) * (FRACTIONS - right) + block_of(level, x + 1, y) * right
+    lower = block_of(level, x, y + 1) * (FRACTIONS - right) + block_of(level, x + 1, y + 1) * right
+    return ((upper >> 1) * (FRACTIONS - down) + (lower >> 1) * down + 16) >> 5
 
 
-@kernel
-def judge_tokens(pictures: Pictures, layout: Layout, vectors: np.ndarray, knee: int, outlook: Outlook) -> None:
-    """Fill `outlook` from coarse `vectors` [1 or 2 sides, rows, columns]."""
-    blocks, errors = scratch(np.int16, 512), scratch(np.int64, 2)
-    source, stride, two_sided = pictures[2], layout.stride, len(vectors) == 2
-    for row in range(layout.rows):
-        for column in range(layout.columns):
-            at = layout.origins[0] + (row * stride + column) * 16
-            motion, errors[1] = 0, 1 << 60
-            for side in range(len(vectors)):
-                block, packed = blocks[256 * side : 256 * side + 256], vectors[side, row, column]
-                fetch(pictures[side], layout, ROUGH_LUMA, row, column, packed, block)
-                errors[side] = _error(source, at, stride, block, block, knee)
-                right, down = components(packed)
-                if 0 < abs(right) + abs(down) <= 4:  # on a fixed camera, the coarse fraction is often just noise
-                    still = scratch(np.int16, 256)
-                    fetch(pictures[side], layout, ROUGH_LUMA, row, column, STILL, still)
-                    error = _error(source, at, stride, still, still, knee)
-                    if error <= errors[side]:
-                        errors[side], packed = error, STILL
-                        fetch(pictures[side], layout, ROUGH_LUMA, row, column, STILL, block)
-                motion |= motion_of(0, packed) if side else packed
-            outlook.seeds[row, column] = motion
-            both = _error(source, at, stride, blocks[:256], blocks[256:], knee) if two_sided else 1 << 60
-            least = min(errors[0], errors[1], both)
-            share = 1 / (1 + least / (256 * knee * knee))
-            second = 0.5 if least == both else 1.0 * (errors[1] < errors[0])
-            outlook.shares[0, row, column], outlook.shares[1, row, column] = share * (1 - second), share * second
+@hot
+def _squared(error: object) -> int:
+    return total(pair_products(error, error))
+
+
+@hot
+def _best_block(block: object, level: np.ndarray, x: int, y: int, packed: int) -> tuple[object, int, int]:
+    """On a fixed camera, the coarse fraction is often just noise."""
+    still = block_of(level, x, y)
+    moving = _displaced(level, x, y, packed) if packed != STILL else still
+    still_error, moving_error = _squared(block - still), _squared(block - moving)
+    return (still, STILL, still_error) if still_error <= moving_error else (moving, packed, moving_error)
 
 
 @kernel
-def hand_back(amounts: np.ndarray, vectors: np.ndarray, weights: np.ndarray) -> None:
-    """Add each token's amount to the weights of the up to four tokens that it is predicted from."""
+def judge_tokens(
+    target: np.ndarray, references: tuple[np.ndarray, np.ndarray], vectors: np.ndarray, outlook: Outlook
+) -> None:
+    """Fill `outlook` from the pyramids' finest levels, and coarse `vectors` [1 or 2 sides, rows, columns]."""
+    for row in range(vectors.shape[1]):
+        for column in range(vectors.shape[2]):
+            x, y = column * BLOCK, row * BLOCK
+            block, second_share = block_of(target, x, y), 0.0
+            first, motion, least = _best_block(block, references[0], x, y, vectors[0, row, column])
+            if len(vectors) == 2:
+                second, packed, error = _best_block(block, references[1], x, y, vectors[1, row, column])
+                both = _squared(block - ((first + second + 1) >> 1))
+                second_share = 0.5 if both <= min(least, error) else 1.0 * (error < least)
+                motion, least = motion_of(motion, packed), min(least, error, both)
+            outlook.seeds[row, column], outlook.second_shares[row, column] = motion, second_share
+            outlook.news[row, column] = least * _TO_SQUARED_LEVELS
+
+
+@kernel
+def hand_back(amounts: np.ndarray, outlook: Outlook, side: int, weights: np.ndarray) -> None:
+    """Add one side's share of each token's amount to the weights of the up to four tokens that it is predicted from."""
     rows, columns = weights.shape
     for row in range(rows):
         for column in range(columns):
-            if amounts[row, column] > 0:
-                right, down = components(vectors[row, column])
+            share = outlook.second_shares[row, column] if side else 1 - outlook.second_shares[row, column]
+            if share > 0:
+                right, down = components(side_vector(outlook.seeds[row, column], side))
+                top, left = row + down // _TOKEN_FRACTIONS, column + right // _TOKEN_FRACTIONS
+                right, down = right % _TOKEN_FRACTIONS / _TOKEN_FRACTIONS, down % _TOKEN_FRACTIONS / _TOKEN_FRACTIONS
                 for corner in range(4):
-                    y, x = row + (down >> 6) + (corner >> 1), column + (right >> 6) + (corner & 1)
+                    y, x = top + (corner >> 1), left + (corner & 1)
                     if 0 <= y < rows and 0 <= x < columns:
-                        height = down & 63 if corner >> 1 else 64 - (down & 63)
-                        width = right & 63 if corner & 1 else 64 - (right & 63)
-                        weights[y, x] += amounts[row, column] * height * width / 4096
+                        area = (down if corner >> 1 else 1 - down) * (right if corner & 1 else 1 - right)
+                        weights[y, x] += amounts[row, column] * share * area

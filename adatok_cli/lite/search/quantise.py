@@ -1,38 +1,52 @@
-"""Rate-aware quantisation: a level is rounded down, or a block cut short, where the bits saved are worth the error."""
+"""Rate-aware quantisation: a level is rounded down, or a block cut short, where the bits saved are worth the error.
+
+Both quantisers choose `levels`, in scan order, for a block of coefficients. They give the bits that those take, less
+the worth in bits of the squared error that they remove, and their count. `worth` is that of one squared step.
+"""
+
+import math
 
 import numpy as np
 
-from adatok_cli.kernels.compiling import inner
-from adatok_cli.kernels.range_coder import count_bits
-from adatok_cli.kernels.simd import absolute, largest, load, maximum, scratch, zeros
-from adatok_cli.lite.format import block_syntax as syntax
-from adatok_cli.lite.format.block_syntax import (
-    COUNT_BINS,
-    GRID,
-    LEVEL_BINS,
+from adatok_cli.kernels.compiling import hot, inner, unsigned
+from adatok_cli.kernels.range_coder import BUCKET_STARTS
+from adatok_cli.kernels.simd import absolute, largest, load, maximum, scratch, widen, zeros
+from adatok_cli.lite.format.level_syntax import (
+    BAND_COUNT,
+    GRID_PLACES,
     MAX_LEVEL,
+    ODD_STATE_ROWS,
+    clear_magnitudes,
     grid_place,
-    last_level_context,
-    level_context,
+    level_row,
 )
-from adatok_cli.lite.format.transform import SCANS
+from adatok_cli.lite.format.rebuild import NEXT_STATES, STATES, TRELLIS_UNIT_32NDS, is_odd_state
+from adatok_cli.lite.format.transform import MOST_COEFFICIENTS, SCANS, SIDES, frequencies, size_of
+from adatok_cli.lite.search.costs import LAST_ROWS, TABLED_LEVELS
 
-SMALLEST_LAST_STEPS = 0.6  # a smaller coefficient is never worth extending a block for
-RANKS = np.zeros_like(SCANS)  # [size, index in the block]: its order in the scan, plus 1
-for _size, _scan in enumerate(SCANS):
-    RANKS[_size, _scan[: 16 << 2 * _size]] = np.arange(16 << 2 * _size) + 1
+UNLIMITED = 1e30
+RANKS = np.zeros_like(SCANS)  # [size, index among the coefficients]: its order in the scan, plus 1
+for _size, _side in enumerate(SIDES[:-1]):
+    RANKS[_size, SCANS[_size, : _side**2]] = np.arange(_side**2) + 1
+_COUNT_BUCKETS = (np.searchsorted(BUCKET_STARTS, np.arange(MOST_COEFFICIENTS + 1), side="right") - 1).astype(np.uint8)
+_UNIT_STEPS = TRELLIS_UNIT_32NDS / 32
+_PATHS, _BOTH_STATES = MOST_COEFFICIENTS * STATES, 2 * STATES
 
 
 @inner
-def _reach(block: np.ndarray, side: int, threshold: int) -> int:
+def reach_above(block: np.ndarray, side: int, threshold: int) -> int:
     """How far along the scan the last coefficient above a threshold lies."""
-    ranks = zeros(32, 8)
-    for at in range(0, side * side, 8):
-        ranks = maximum(
-            ranks,
-            load(RANKS, (side >> 3) * 256 + at, 8) & zeros(32, 8) + threshold - absolute(load(block, at, 8)) >> 31,
-        )
+    ranks, count = zeros(32, 16), frequencies(side)
+    for at in range(0, count * count, 16):
+        is_above = (zeros(32, 16) + threshold - absolute(load(block, at, 16))) >> 31
+        ranks = maximum(ranks, widen(load(RANKS, size_of(count) * MOST_COEFFICIENTS + at, 16)) & is_above)
     return largest(ranks)
+
+
+@hot
+def _level_bits(level_costs: np.ndarray, row: int, level: int) -> float:
+    bits = level_costs[unsigned(row), unsigned(min(level, TABLED_LEVELS - 1))]
+    return bits if level < TABLED_LEVELS else bits + 2.5 * math.log2(level / (TABLED_LEVELS - 1))
 
 
 @inner
@@ -40,47 +54,113 @@ def quantise(
     block: np.ndarray,
     side: int,
     shape: int,
+    reach: int,
     step: float,
-    bits_per_error: float,
-    bits: np.ndarray,
+    worth: float,
+    level_costs: np.ndarray,
+    count_costs: np.ndarray,
     levels: np.ndarray,
 ) -> tuple[float, int]:
-    """Choose `levels`, in scan order, for a block of coefficients.
-
-    Gives the bits that they take less the worth in bits of the squared error that they remove, and their count.
-    """
-    count_context = syntax.COUNT + shape * COUNT_BINS
-    least, count = float(bits[count_context, 0]), 0
-    reach = _reach(block, side, int(step * SMALLEST_LAST_STEPS))
+    least, count, size = float(count_costs[shape, 0]), 0, size_of(frequencies(side))
     if reach == 0:
         return least, 0
-    magnitudes, costs, costs_if_last = scratch(np.int16, 324), scratch(np.float64, 256), scratch(np.float64, 256)
-    magnitudes[: (side + 2) * GRID] = 0
-    per_step, weight = 1 / step, bits_per_error * step * step
+    magnitudes, lasts, gains = (
+        scratch(np.int16, GRID_PLACES),
+        scratch(np.int64, MOST_COEFFICIENTS),
+        scratch(np.float64, MOST_COEFFICIENTS),
+    )
+    clear_magnitudes(magnitudes, size, reach)
+    per_step, spent, found = 1 / step, 0.0, 0
     for order in range(reach - 1, -1, -1):
-        coefficient = block[SCANS[side >> 3, order]]
-        size = abs(coefficient) * per_step
-        at, band = grid_place(side, order)
-        context = level_context(magnitudes, at, shape, band)
-        best, cost, gain = 0, float(bits[context, 0]), 0.0
-        if size > 0.5:
-            nearest = min(int(size + 0.5), MAX_LEVEL)
+        coefficient = block[unsigned(SCANS[size, unsigned(order)])]
+        steps = abs(coefficient) * per_step
+        at, band = grid_place(size, order)
+        row = level_row(magnitudes, at, shape, band)
+        best, cost, gain = 0, float(level_costs[unsigned(row), 0]), 0.0
+        if steps > 0.5:
+            nearest = min(int(steps + 0.5), MAX_LEVEL)
             for level in range(max(nearest - 1, 1), nearest + 1):
-                removed = weight * level * (2 * size - level) - 1  # the sign takes one bit
-                trial = count_bits(bits, context, LEVEL_BINS, MAX_LEVEL, level) - removed
+                removed = worth * level * (2 * steps - level)
+                trial = _level_bits(level_costs, row, level) - removed
                 if trial < cost or (order == reach - 1 and best == 0):
                     best, cost, gain = level, trial, removed
-        magnitudes[at], costs[order] = best, cost
-        levels[order] = -best if coefficient < 0 else best
+        spent += cost
+        levels[unsigned(order)] = -best if coefficient < 0 else best
         if best:
-            costs_if_last[order] = (
-                count_bits(bits, last_level_context(shape, band), LEVEL_BINS, MAX_LEVEL, best - 1) - gain
-            )
-    before = 0.0
-    for order in range(reach):
-        if levels[order] and before + costs_if_last[order] < least:
-            cost = before + costs_if_last[order] + count_bits(bits, count_context, COUNT_BINS, side * side, order + 1)
-            if cost < least:
-                least, count = cost, order + 1
-        before += costs[order]
+            magnitudes[at] = best
+            as_last = _level_bits(level_costs, LAST_ROWS + shape * BAND_COUNT + band, best) - gain
+            lasts[found], gains[found] = order + 1, as_last - spent + count_costs[shape, _COUNT_BUCKETS[order + 1]]
+            found += 1
+    for index in range(found):
+        if spent + gains[index] < least:
+            least, count = spent + gains[index], lasts[index]
     return least, count
+
+
+@inner
+def quantise_on_trellis(
+    block: np.ndarray,
+    side: int,
+    shape: int,
+    reach: int,
+    step: float,
+    worth: float,
+    level_costs: np.ndarray,
+    count_costs: np.ndarray,
+    levels: np.ndarray,
+) -> tuple[float, int]:
+    """Viterbi's search through the states. All paths are costed with the neighbours that the best so far has."""
+    nothing, size = float(count_costs[shape, 0]), size_of(frequencies(side))
+    if reach == 0:
+        return nothing, 0
+    magnitudes, chosen, sources = scratch(np.int16, GRID_PLACES), scratch(np.int16, _PATHS), scratch(np.int8, _PATHS)
+    both, options, option_costs = scratch(np.float64, _BOTH_STATES), scratch(np.int64, 4), scratch(np.float64, 4)
+    clear_magnitudes(magnitudes, size, reach)
+    costs, later = both[:STATES], both[STATES:]
+    costs[:] = UNLIMITED
+    per_unit, unit_worth = 1 / (step * _UNIT_STEPS), worth * _UNIT_STEPS**2
+    for order in range(reach - 1, -1, -1):
+        units = abs(block[unsigned(SCANS[size, unsigned(order)])]) * per_unit
+        at, band = grid_place(size, order)
+        row, first = level_row(magnitudes, at, shape, band), order * STATES
+        for odd in range(2):  # each quantiser's two nearest levels, which have one parity each
+            below = min(int((units + odd) / 2), MAX_LEVEL - 1)
+            for level in range(below, below + 2):
+                value, option = 2 * level - odd * (level > 0), unsigned(2 * odd + (level & 1))
+                bits = _level_bits(level_costs, row + odd * ODD_STATE_ROWS, level)
+                options[option], option_costs[option] = level, bits - unit_worth * value * (2 * units - value)
+        for state in range(STATES):
+            even, odd = _BEFORE[state, 0], _BEFORE[state, 1]  # the states that lead here by each parity
+            by_even = costs[even] + option_costs[2 * is_odd_state(even)]
+            by_odd = costs[odd] + option_costs[2 * is_odd_state(odd) + 1]
+            later[state] = min(by_even, by_odd)
+            sources[unsigned(first + state)] = odd if by_odd < by_even else even
+            chosen[unsigned(first + state)] = (
+                options[2 * is_odd_state(odd) + 1] if by_odd < by_even else options[2 * is_odd_state(even)]
+            )
+        if units > 0.9:  # the block may end here
+            for option in range(2):
+                level, state = options[option], NEXT_STATES[0, option]
+                if level:
+                    bits = _level_bits(level_costs, LAST_ROWS + shape * BAND_COUNT + band, level)
+                    cost = (
+                        bits + count_costs[shape, _COUNT_BUCKETS[order + 1]] - 4 * unit_worth * level * (units - level)
+                    )
+                    if cost < later[state]:
+                        later[state], sources[first + state], chosen[first + state] = cost, -1, level
+        best = 0
+        for state in range(STATES):
+            costs[state] = later[state]
+            best = state if later[state] < later[best] else best
+        magnitudes[at] = chosen[first + best]
+    if costs[best] >= nothing:
+        return nothing, 0
+    state, count = best, 0
+    while state >= 0:
+        level = chosen[count * STATES + state]
+        levels[count] = -level if block[SCANS[size, count]] < 0 else level
+        state, count = sources[count * STATES + state], count + 1
+    return costs[best], count
+
+
+_BEFORE = np.argsort(NEXT_STATES, axis=0)
