@@ -51,7 +51,7 @@ def taken_from(source: object, kind: type[Value], **others: Any) -> Value:
 def as_given(settings: Any) -> dict[str, Any]:
     """The settings that are not at their defaults, by their names on the command line. A switch is True."""
     given = {}
-    for field in stored_fields(settings):
+    for field in dataclasses.fields(settings):
         if (value := getattr(settings, field.name)) != field.default:
             for spelling in spellings_of(field):
                 if shown := isinstance(value, bool) or spelling.show(value):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +43,8 @@ def test_a_signal_leaves_the_older_file_and_nothing_finished(number, tmp_path_fa
     source = tmp_path_factory.mktemp("source") / "long.y4m"
     source.write_bytes(raw_video(20_000))
     command = [*ADATOK, "encode", source, "-o", "a.adatok", "-f", "-q"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=heed_ctrl_c) as process:
         while len(os.listdir()) == 1 and process.poll() is None:
             time.sleep(0.01)
         process.send_signal(number)

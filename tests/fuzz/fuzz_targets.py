@@ -97,7 +97,7 @@ def is_refused(target, data):
 
 def seeds():
     """Valid inputs for every target and storage, each with its target's name."""
-    tracks = Track("audio", "mp2", Fraction(1, 48000), 48000), Track("subtitle", "subrip", Fraction(1, 1000))
+    tracks = Track("audio", "mp2", Fraction(1, 48000), 48000, "mono"), Track("subtitle", "subrip", Fraction(1, 1000))
     rich = video_info(17, 16, 10, tracks=tracks, tags={"title": "A"}, chapters=(Chapter(Fraction(0), Fraction(1)),))
     for info, settings in (video_info(), {}), (rich, {"reference": "last-kept"}), (video_info(8, 8), {"exact": True}):
         frames = [replace(frame, pts=frame.pts**2) for frame in moving_frames(info.shape, 6)]
