@@ -147,7 +147,7 @@ def _logged_outputs(log: Path) -> list[Path]:
         raise UsageError(f"cannot be read ({error.strerror}); give a folder, or a log of adatok encode") from error
     for number, line in enumerate(lines, 1):
         try:
-            if line.strip() and (record := json.loads(line))["status"] != "error":
+            if line.strip() and (record := json.loads(line))["status"] not in ("error", "declined"):
                 outputs[Path(record["output"])] = None
         except (ValueError, KeyError, TypeError) as error:
             raise UsageError(f"line {number} is not from adatok encode --json; remove it, or give a folder") from error

@@ -13,7 +13,7 @@ from adatok_cli.core.errors import AdatokError, CutShortError, UsageError
 @dataclass(frozen=True)
 class Outcome:
     input: str
-    status: Literal["ok", "skipped", "error"] = "ok"
+    status: Literal["ok", "skipped", "declined", "error"] = "ok"
     facts: dict[str, Any] = field(default_factory=dict)  # plain values, as --json prints them
     notices: tuple[str, ...] = ()
     error: str | None = None

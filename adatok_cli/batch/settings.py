@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from adatok_cli.core.declaring import Spelling, setting
-from adatok_cli.core.values import parse_shard
+from adatok_cli.core.values import parse_percent, parse_shard
 
 _batch = partial(Spelling, panel="Batches")
 
@@ -31,3 +31,16 @@ class BatchSettings(Gathering):
         None, _batch("--shard", "Do share I (from 0) of N.", "I/N", parse=parse_shard)
     )
     scheduler: str | None = setting(None, _batch("--scheduler", "Run the files on this Dask cluster.", "ADDRESS"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncodeBatchSettings(BatchSettings):
+    max_percent: float | None = setting(
+        None,
+        _batch(
+            "--max-percent",
+            "Write nothing for a source whose file would pass P% of its size.",
+            "P",
+            parse=parse_percent,
+        ),
+    )

@@ -1,6 +1,7 @@
 """Estimates the tau that meets a goal over one clip or many, in few encodes of samples."""
 
 import math
+import random
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,19 +11,21 @@ from typing import TypeVar
 import numpy as np
 
 from adatok_cli.backbones import load_backbone
-from adatok_cli.calibration.goals import GOAL_KINDS, Point
+from adatok_cli.calibration.goals import GOAL_KINDS, VMAF_CEILING, Point
 from adatok_cli.calibration.replay import LatentStore
-from adatok_cli.calibration.sampling import Estimate, SampledClip
+from adatok_cli.calibration.sampling import Estimate, SampledClip, corrected
 from adatok_cli.calibration.tau_search import TauSearch, rounded
 from adatok_cli.codec.encoder import coding_for
 from adatok_cli.codec.fingerprint import source_size
 from adatok_cli.core.errors import UsageError, blaming
 from adatok_cli.core.settings import EncodeSettings, Goal
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SWEEP_OCTAVES = range(-3, 5)  # from the backbone's default
+_SEARCHED_CLIPS = 16  # of a set more than twice as large. The others are encoded at the tau that these give
+_NEAR_OCTAVES = 0.4  # over so short a way, a few clips change as the whole set does
+_MOST_PASSES = 3
 
 
 @dataclass(frozen=True)
@@ -63,16 +66,16 @@ def calibrate(
         for tau in (rounded(sample.default_tau * 2**octaves) for octaves in _SWEEP_OCTAVES if sweep):
             if not any(0.8 < other / tau < 1.25 for other in search.points):
                 search.add(sample.point(tau))
-    estimates = sample.estimates(search.best.tau)
+    total = sample.total(search.best.tau)
     return Calibration(
         chosen=search.best,
         failure=search.failure,
         points=tuple(search.points[tau] for tau in sorted(search.points)),
-        sampled_frames=round(sum(estimate.sampled_frames for estimate in estimates)),
-        total_frames=round(sum(estimate.frames for estimate in estimates)),
+        sampled_frames=round(total.sampled_frames),
+        total_frames=round(total.frames),
         source_bytes=sum(map(source_size, sources)),
-        estimated_bytes=round(sum(estimate.bytes for estimate in estimates)),
-        estimated_encode_seconds=sum(estimate.encode_seconds for estimate in estimates),
+        estimated_bytes=round(total.bytes),
+        estimated_encode_seconds=total.encode_seconds,
         notices=(*dict.fromkeys(notice for clip in sample.clips for notice in clip.notices), *search.notices),
     )
 
@@ -92,52 +95,73 @@ class Sample:
     ) -> None:
         backbone = load_backbone(settings.backbone, settings.device)
         coding_for(settings, backbone)  # refuses bad settings before any clip is read
-        self._sources, self._goal, self._progress = sources, goal, progress
+        self._goal, self._progress = goal, progress
         self.default_tau, self._kind = backbone.spec.default_tau, GOAL_KINDS[goal.kind]
         with_psnr = always_psnr or self._kind.is_quality
-        windows = min(max(32 // len(sources), 2), 8)  # in a large set, the clips' errors cancel
-        self.clips = self._each(
-            sources,
-            lambda source: SampledClip(source, settings, backbone, store, least_windows=windows, with_psnr=with_psnr),
-        )
+        windows = min(max(32 // len(sources), 2), self._kind.searched_windows)  # in a set, the clips' errors cancel
+        self._names: dict[SampledClip, Path | None] = {}  # for errors, where there are several
+        for source in sources:
+            with blaming(name := source if len(sources) > 1 else None):
+                clip = SampledClip(
+                    source, settings, backbone, store, self._kind, least_windows=windows, with_psnr=with_psnr
+                )
+            self._names[clip] = name
+        self.clips = self._searched = list(self._names)
+        if len(sources) > 2 * _SEARCHED_CLIPS:
+            self._searched = random.Random(0).sample(self.clips, _SEARCHED_CLIPS)  # names may repeat in a pattern
+        self._searched_and_all: tuple[Estimate, Estimate] | None = None
 
     def search(self, *, may_widen_to_whole: bool) -> TauSearch:
-        """Search on a few windows, then correct that by more of them where they disagree."""
-        kind, search = self._kind, TauSearch(self._goal, self.default_tau)
-        for tau in search.taus(self.default_tau, kind.aim):
-            search.add(self.point(tau))
-        found, error = search.best.tau, kind.sampling_error * math.sqrt(len(self.clips))
-
-        def widen(clip: SampledClip) -> bool:
-            return clip.widen(found, kind.sampled_figure, error, kind.most_sampled_share, to_whole=may_widen_to_whole)
-
-        if any(self._each(self.clips, widen)):
-            for tau in search.points:
-                search.add(_pooled(tau, self.estimates(tau)))
-            for tau in search.taus(found, kind.aim):
-                search.add(self.point(tau))
+        """Search on a few windows of a few clips, then correct that by more windows and by all the clips."""
+        search = TauSearch(self._goal, self.default_tau)
+        self._settle(search, self.default_tau)
+        found = search.best.tau
+        self._each(self.clips, lambda clip: clip.widen(search.best.tau, len(self.clips), to_whole=may_widen_to_whole))
+        if self._searched is self.clips:
+            self._settle(search, found)
+        for _ in range(_MOST_PASSES if self._searched is not self.clips else 0):
+            self._searched_and_all = self._sum(self._searched, found), self._sum(self.clips, found)
+            self._settle(search, checked := found)
+            if checked * 2**-_NEAR_OCTAVES <= (found := search.best.tau) <= checked * 2**_NEAR_OCTAVES:
+                break
         return search
 
     def point(self, tau: float) -> Point:
-        point = _pooled(tau, self.estimates(tau))
+        point = _point(tau, self.total(tau))
         if self._progress:
             self._progress(point)
         return point
 
-    def estimates(self, tau: float) -> list[Estimate]:
-        return self._each(self.clips, lambda clip: clip.estimate(tau))
+    def total(self, tau: float) -> Estimate:
+        """Of all the clips together."""
+        total = self._sum(self._searched, tau)
+        return corrected(total, *self._searched_and_all) if self._searched_and_all else total
 
-    def _each(self, items: Sequence[Item], work: Callable[[Item], Result]) -> list[Result]:
+    def _settle(self, search: TauSearch, first: float) -> None:
+        """Bring the search's points up to date with the corrections, and go on until it lands."""
+        for tau in search.points:
+            search.add(_point(tau, self.total(tau)))
+        for tau in search.taus(first, self._kind.aim):
+            search.add(self.point(tau))
+
+    def _sum(self, clips: list[SampledClip], tau: float) -> Estimate:
+        """Tokens and bits are summed over the clips; their PSNRs and VMAFs are averaged by length."""
+        each = Estimate(*np.array(self._each(clips, lambda clip: clip.estimate(tau))).T)
+        return Estimate(*np.sum(each, axis=1).tolist())._replace(
+            keep_rate=float(np.average(each.keep_rate, weights=each.tokens)),
+            noise=math.exp(np.average(np.log(each.noise), weights=each.frames)),
+            vmaf_loss=float(np.average(each.vmaf_loss, weights=each.frames)),
+        )
+
+    def _each(self, clips: list[SampledClip], work: Callable[[SampledClip], Result]) -> list[Result]:
         results = []
-        for source, item in zip(self._sources, items, strict=True):
-            with blaming(source if len(items) > 1 else None):
-                results.append(work(item))
+        for clip in clips:
+            with blaming(self._names[clip]):
+                results.append(work(clip))
         return results
 
 
-def _pooled(tau: float, estimates: list[Estimate]) -> Point:
-    """Tokens and bits are summed over the clips; their PSNRs are averaged by length."""
-    keep_rates, sizes, noises, tokens, frames, seconds, *_ = np.array(estimates).T
-    psnr_db = float(np.average(-10 * np.log10(noises), weights=frames))
-    keep_rate = float(np.average(keep_rates, weights=tokens))
-    return Point(tau, keep_rate, None if math.isnan(psnr_db) else psnr_db, float(8 * sizes.sum() / seconds.sum()))
+def _point(tau: float, total: Estimate) -> Point:
+    psnr_db = None if math.isnan(total.noise) else -10 * math.log10(total.noise)
+    vmaf = None if math.isnan(total.vmaf_loss) else min(VMAF_CEILING - total.vmaf_loss, 100)
+    return Point(tau, total.keep_rate, psnr_db, 8 * total.bytes / total.seconds, vmaf)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from adatok_cli.core.text import format_bitrate
 
+VMAF_CEILING = 101  # what a VMAF lacks of this grows about as a power of tau. At 100, it could be 0
+
 
 @dataclass(frozen=True)
 class Point:
@@ -16,6 +18,7 @@ class Point:
     keep_rate: float
     psnr_db: float | None  # decoding is dearer than encoding, so it is measured only for a goal of quality or a sweep
     bits_per_second: float  # of the files, sound included
+    vmaf: float | None = None  # measured only for a goal of VMAF
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +38,10 @@ class GoalKind:
     sampled_figure: str  # the field of a sample's Estimate that decides it
     sampling_error: float  # the standard error that a sample is widened to reach
     most_sampled_share: float
+    window_frames: int = 65  # a restart and whole groups
+    searched_windows: int = 8  # of one clip, on which each tau is tried
+    least_checked_windows: int = 0  # on which the tau that they give is then tried, even if they agree
+    trusted_from_frames: float = math.inf  # a clip so long is left to its sample, and the file is not measured
 
 
 GOAL_KINDS = {
@@ -62,6 +69,24 @@ GOAL_KINDS = {
         sampled_figure="noise",
         sampling_error=0.05,  # 0.2 dB
         most_sampled_share=0.05,
+    ),
+    "vmaf": GoalKind(
+        of=lambda point: point.vmaf or 0,
+        words="a VMAF of {:.1f}".format,
+        is_quality=True,
+        tolerance=0.75,  # of the 1 that is promised; the rest is for scoring only some frames
+        aim=0.25,
+        settles=True,
+        straightened=lambda vmaf: -math.log(VMAF_CEILING - vmaf),
+        slope=-0.55,
+        sampled_figure="vmaf_loss",
+        sampling_error=0.05,
+        most_sampled_share=0.05,
+        # Measuring a file takes longer than encoding it. Scenes differ more than moments do, so many short windows.
+        window_frames=33,
+        searched_windows=3,
+        least_checked_windows=27,
+        trusted_from_frames=3000,
     ),
     "bitrate": GoalKind(
         of=lambda point: point.bits_per_second,

@@ -12,23 +12,25 @@ import numpy as np
 
 from adatok_cli.backbones import load_backbone
 from adatok_cli.backbones.protocol import Backbone
+from adatok_cli.calibration.goals import GOAL_KINDS, VMAF_CEILING, GoalKind
 from adatok_cli.calibration.replay import LatentStore, Replay
 from adatok_cli.codec.decoder import FrameDecoder
 from adatok_cli.codec.encoder import RESTART_FRAMES, RESTART_SECONDS, encode_stream, make_header, open_video
 from adatok_cli.codec.runs import spans_from
+from adatok_cli.comparison.scoring import Scores, Video, score
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.summary import Summary
 from adatok_cli.core.errors import VideoError
-from adatok_cli.core.quality import Psnr
 from adatok_cli.core.settings import DecodeSettings, EncodeSettings
 from adatok_cli.core.threads import prefetch, thread_count
-from adatok_cli.video.pixels import yuv420_converter
 from adatok_cli.video.reader import VideoReader
+from adatok_cli.video.scores import Vmaf
 
-_WINDOW_FRAMES = 65  # a restart and four whole groups
 _SEARCHED_SHARE = 0.005
 _MOST_SEARCHED_WINDOWS = 32
 _ALWAYS_AFFORDABLE_WINDOWS = 48
+_WINDOW_VMAF_EVERY = 5
+_LEAST_VMAF_FRAMES = 100  # of a whole clip, which puts the mean within about 0.2
 
 
 class Estimate(NamedTuple):
@@ -37,11 +39,17 @@ class Estimate(NamedTuple):
     keep_rate: float
     bytes: float
     noise: float  # 10 ** (-PSNR / 10), which can be averaged; NaN where it was not measured
+    vmaf_loss: float  # VMAF_CEILING less the VMAF; NaN likewise
     tokens: float
     frames: float
     seconds: float
     encode_seconds: float
     sampled_frames: float
+
+
+def vmaf_every(frames: int) -> int:
+    """Odd, so that it meets each place in a group equally often."""
+    return next((every for every in (7, 5, 3) if frames >= every * _LEAST_VMAF_FRAMES), 1)
 
 
 class SampledClip:
@@ -53,6 +61,7 @@ class SampledClip:
         settings: EncodeSettings,
         backbone: Backbone,
         store: LatentStore,
+        kind: GoalKind,
         *,
         least_windows: int,
         with_psnr: bool,
@@ -60,7 +69,10 @@ class SampledClip:
         if source.exists() and not (source.is_file() or source.is_dir()):
             raise VideoError("is a pipe, and calibrating reads a clip several times; save it to a file first")
         self._source, self._settings, self._backbone, self._with_psnr = source, settings, backbone, with_psnr
+        self._kind, self._with_vmaf = kind, kind is GOAL_KINDS["vmaf"]
         with open_video(source, settings, backbone) as reader:
+            if self._with_vmaf and not Vmaf.applies_to(reader.info):
+                raise VideoError("has no VMAF, which needs libvmaf and frames of 48 pixels a side; use --psnr")
             self._frames, self._seconds = reader.expected_frames or 0, reader.duration_seconds or 0
             if not (self._frames and self._seconds):  # a recorder's file has no header that says
                 for count, frame in enumerate(reader.frames(), 1):
@@ -69,13 +81,14 @@ class SampledClip:
         run_frames = (settings.restart_seconds or RESTART_SECONDS) * self._frames / self._seconds
         run_frames = max(run_frames, 1 if settings.restart_seconds else RESTART_FRAMES)
         self._run_frames = round(min(run_frames, self._frames))
-        self._window_frames = _WINDOW_FRAMES
-        if self._run_frames < 2 * _WINDOW_FRAMES:  # whole runs need no correction for the restart
-            self._window_frames = math.ceil(_WINDOW_FRAMES / self._run_frames) * self._run_frames
+        self._window_frames = kind.window_frames
+        if self._run_frames < 2 * kind.window_frames:  # whole runs need no correction for the restart
+            self._window_frames = math.ceil(kind.window_frames / self._run_frames) * self._run_frames
         self._fitting_windows = self._frames / self._window_frames
         count = min(max(round(self._fitting_windows * _SEARCHED_SHARE), least_windows), _MOST_SEARCHED_WINDOWS)
         self._windows = {window: Replay(backbone, store) for window in self._plan(count)}
         self._tried: dict[float, list[Estimate]] = {}
+        self._measured: dict[tuple[EncodeSettings, float], Estimate] = {}
         self._narrow_and_wide: tuple[Estimate, Estimate] | None = None
 
     @property
@@ -83,42 +96,55 @@ class SampledClip:
         """Whether the clip is too short to gain from sampling."""
         return self._settings in self._windows
 
-    def estimate(self, tau: float) -> Estimate:
+    @property
+    def is_trusted(self) -> bool:
+        return not self.is_whole and self._frames >= self._kind.trusted_from_frames
+
+    def windows_at(self, tau: float) -> list[Estimate]:
         if tau not in self._tried:
             self._tried[tau] = self._measure_all(list(self._windows), tau)
-        estimate = _mean(self._tried[tau])
+        return self._tried[tau]
+
+    def estimate(self, tau: float) -> Estimate:
+        estimate = _mean(self.windows_at(tau))
         if any(replay.runs for replay in self._windows.values()):  # only the first trial ran the backbone
             estimate = estimate._replace(encode_seconds=_mean(next(iter(self._tried.values()))).encode_seconds)
-        return _corrected(estimate, *self._narrow_and_wide) if self._narrow_and_wide else estimate
+        return corrected(estimate, *self._narrow_and_wide) if self._narrow_and_wide else estimate
 
-    def widen(self, tau: float, figure: str, error: float, most_share: float, *, to_whole: bool) -> bool:
-        """If the windows disagree on a figure, encode more of the clip once, and correct all estimates by that.
+    def widen(self, tau: float, clips: int, *, to_whole: bool) -> None:
+        """If the windows disagree, encode more of the clip once, and correct all estimates by that.
 
-        `error` is the standard error to reach: absolute for the keep rate, else relative. True if it took more.
-        A caller that will encode the whole clip anyway has no use for a sample that is `to_whole`.
+        The errors of several `clips` cancel. A caller that will measure the whole clip anyway
+        has no use for a sample that is `to_whole`.
         """
-        values = np.array([getattr(estimate, figure) for estimate in self._tried[tau]])
+        kind, narrow = self._kind, self.windows_at(tau)
+        values = np.array([getattr(estimate, kind.sampled_figure) for estimate in narrow])
         if len(values) < 2:
-            return False
-        variance = values.var(ddof=1) / (1 if figure == "keep_rate" else values.mean() ** 2)
-        needed = variance / (error**2 + variance / self._fitting_windows)  # no error is left once all are taken
-        count = round(min(needed, max(most_share * self._fitting_windows, _ALWAYS_AFFORDABLE_WINDOWS)))
+            return
+        variance = values.var(ddof=1) / (1 if kind.sampled_figure == "keep_rate" else values.mean() ** 2)
+        # No error is left once all are taken.
+        needed = variance / (clips * kind.sampling_error**2 + variance / self._fitting_windows)
+        affordable = kind.least_checked_windows or _ALWAYS_AFFORDABLE_WINDOWS
+        count = round(min(needed, max(kind.most_sampled_share * self._fitting_windows, affordable)))
+        count = max(count, kind.least_checked_windows // clips)
         if count < 1.5 * len(values) or (self._plan(count) == [self._settings] and not to_whole):
-            return False
-        self._narrow_and_wide = _mean(self._tried[tau]), _mean(self._measure_all(self._plan(count), tau))
-        return True
+            return
+        self._narrow_and_wide = _mean(narrow), _mean(self._measure_all(self._plan(count), tau))
 
     def _plan(self, count: int) -> list[EncodeSettings]:
         """The settings that read each window, or the whole clip if that is not much more."""
         if 2 * count >= self._fitting_windows:
             return [self._settings]
         seconds = (self._window_frames - 0.5) * self._seconds / self._frames
-        middles = (self._settings.start_seconds or 0) + (np.arange(count) + 0.5) * self._seconds / count
+        middles = (self._settings.start_seconds or 0) + (np.arange(count) + 0.5) / count * self._seconds
         return [replace(self._settings, start_seconds=at - seconds / 2, duration_seconds=seconds) for at in middles]
 
     def _measure_all(self, windows: list[EncodeSettings], tau: float) -> list[Estimate]:
         try:
-            return [self._measure(window, tau) for window in windows]
+            for window in windows:
+                if (window, tau) not in self._measured:  # an odd multiple of the windows has them among it
+                    self._measured[window, tau] = self._measure(window, tau)
+            return [self._measured[window, tau] for window in windows]
         except VideoError:
             if windows[0] is self._settings:
                 raise
@@ -132,13 +158,17 @@ class SampledClip:
             summary = self._encode(settings, replay, file)
             encode_seconds = time.perf_counter() - started
             file.seek(0)
-            noise = 10 ** (-self._psnr_db(settings, file) / 10) if self._with_psnr else math.nan
+            losses = math.nan, math.nan
+            if self._with_psnr:
+                every = vmaf_every(summary.frames) if window is self._settings else _WINDOW_VMAF_EVERY
+                scores = self._scores(settings, file, every * self._with_vmaf)
+                losses = 10 ** (-scores.psnr_db / 10), math.nan if scores.vmaf is None else VMAF_CEILING - scores.vmaf
         if window is not self._settings:
-            return self._scaled_up(summary, noise, encode_seconds)
+            return self._scaled_up(summary, losses, encode_seconds)
         sizes = summary.total_tokens, summary.frames, summary.duration_seconds
-        return Estimate(summary.keep_rate, summary.bytes, noise, *sizes, encode_seconds, summary.frames)
+        return Estimate(summary.keep_rate, summary.bytes, *losses, *sizes, encode_seconds, summary.frames)
 
-    def _scaled_up(self, summary: Summary, noise: float, encode_seconds: float) -> Estimate:
+    def _scaled_up(self, summary: Summary, losses: tuple[float, float], encode_seconds: float) -> Estimate:
         """A window begins with a restart, which is dear, so its first span counts only as often as runs begin."""
         scale = self._frames / summary.frames
         span_weights = np.full(len(summary.span_steps), scale)
@@ -150,7 +180,8 @@ class SampledClip:
         return Estimate(
             keep_rate=float(np.average(summary.keep_rate_per_step, weights=step_weights)),
             bytes=float(span_weights @ summary.span_bytes + summary.bytes - summary.span_bytes.sum()),
-            noise=noise,
+            noise=losses[0],
+            vmaf_loss=losses[1],
             tokens=float(step_weights.sum()) * summary.tokens_per_step,
             frames=self._frames,
             seconds=self._seconds,
@@ -172,16 +203,17 @@ class SampledClip:
             items = stack.enter_context(prefetch(reader, 8 if threads > 1 else 0))
             return encode_stream(items, header, backbone, file, threads=threads)
 
-    def _psnr_db(self, settings: EncodeSettings, file: BinaryIO) -> float:
-        """As `compare` measures it: in YUV, of what a plain `decode` gives, networks included."""
+    def _scores(self, settings: EncodeSettings, file: BinaryIO, vmaf_every: int) -> Scores:
+        """As `compare` measures them: in YUV, of what a plain `decode` gives, networks included."""
         decoding = DecodeSettings(device=settings.device, threads=settings.threads)
-        with ContainerReader(file) as coded, self._open(settings, load_backbone("lite")) as source:  # in YUV
-            psnr = Psnr(source.info.shape.bit_depth)
-            convert = yuv420_converter(coded.header.info, self._backbone.spec.pixel_format, like=source.info)
-            with FrameDecoder(coded, decoding, self._backbone).frames(spans_from(coded, 0)) as decoded:
-                for original, (_, frame) in zip(source.frames(), decoded, strict=True):
-                    psnr.add(original.planes, convert(frame.planes))
-        return psnr.db
+        with (
+            ContainerReader(file) as coded,
+            self._open(settings, load_backbone("lite")) as source,  # in YUV
+            FrameDecoder(coded, decoding, self._backbone).frames(spans_from(coded, 0)) as numbered,
+        ):
+            decoded = Video(coded.header.info, self._backbone.spec.pixel_format, (frame for _, frame in numbered))
+            original = Video(source.info, "yuv420", source.frames())
+            return score(original, decoded, thread_count(settings.threads), ssim=False, vmaf_every=vmaf_every)
 
 
 def _mean(estimates: list[Estimate]) -> Estimate:
@@ -190,7 +222,7 @@ def _mean(estimates: list[Estimate]) -> Estimate:
     return Estimate(*np.average(estimates, axis=0, weights=frames).tolist())._replace(sampled_frames=sum(frames))
 
 
-def _corrected(estimate: Estimate, narrow: Estimate, wide: Estimate) -> Estimate:
+def corrected(estimate: Estimate, narrow: Estimate, wide: Estimate) -> Estimate:
     """Scale each figure by what the wide sample gave over the narrow one. The keep rate's odds are scaled."""
     kept = estimate.keep_rate * wide.keep_rate / narrow.keep_rate
     dropped = (1 - estimate.keep_rate) * (1 - wide.keep_rate) / max(1 - narrow.keep_rate, 1e-9)

@@ -1,9 +1,9 @@
-"""What `encode`, `decode` and `evaluate` share: from the batch options to jobs, and from jobs to a report."""
+"""What the commands on batches share: from the batch options to jobs, and from jobs to a report."""
 
 import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from adatok_cli.cli.console import complain, say
 from adatok_cli.cli.progress import Update, progress_bar
 from adatok_cli.cli.report import Report
 from adatok_cli.cli.runtime import prepare_run
+from adatok_cli.codec.fingerprint import source_size
 from adatok_cli.core.access import File, identity_of
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.settings import Hardware
@@ -89,7 +90,7 @@ class Batch:
     def run(
         self,
         work: Work,
-        describe: Callable[[Outcome], str],
+        describe: Callable[[Outcome], str] | None,
         verb: str,
         *,
         device: str,
@@ -107,18 +108,16 @@ class Batch:
         report = report or Report(json)
         label, unit = (os.path.basename(self.jobs[0].input), "frames") if self.alone else ("batch", "files")
         with progress_bar(label, unit, quiet=quiet) as update:
-            tally = _Tally(len(self.jobs), update)
-            update(0, None if self.alone else len(self.jobs))
+            tally = _Tally([] if self.alone or quiet else self.jobs, update)
             progress = (lambda _, done, expected: update(done, expected)) if self.alone else tally.advance
             with closing(self._executor()(partial(_prepared, prepare, work), self.jobs, progress)) as outcomes:
                 for outcome in outcomes:
-                    if outcome.status != "error" and not (quiet or json):
-                        say(describe(outcome) if outcome.status == "ok" else f"{outcome.input}: skipped, done before")
+                    if describe and outcome.status != "error" and not (quiet or json):
+                        say(_line(outcome, describe))
                     report.add(outcome)
-                    if not self.alone:
-                        tally.finish(outcome.input)
+                    tally.finish(outcome)
         if not self.alone and (report.exit_code or not quiet):
-            say(f"{report.counts['ok']} {verb}, {report.counts['skipped']} skipped, {report.counts['error']} failed")
+            say(report.closing(verb))
         return report.exit_code
 
     def _executor(self) -> Executor:
@@ -127,24 +126,45 @@ class Batch:
         return partial(run_in_processes, processes=self.processes) if self.processes > 1 else run_in_turn
 
 
+def _line(outcome: Outcome, describe: Callable[[Outcome], str]) -> str:
+    if outcome.status == "declined":
+        return f"{outcome.input}: declined, so keep it: {outcome.facts['reason']}"
+    return describe(outcome) if outcome.status == "ok" else f"{outcome.input}: skipped, done before"
+
+
 class _Tally:
-    """Progress in files, counting the share that is done of those under way."""
+    """Counts files, and times the batch by its inputs' bytes, since one may be a thousand times another."""
 
-    def __init__(self, total: int, update: Update) -> None:
-        self.total, self.update, self.finished = total, update, 0
-        self.shares: dict[str, float] = {}
-
-    def advance(self, job: Job, done: int, expected: int | None) -> None:
-        self.shares[job.input] = min(done / expected, 0.99) if expected else 0
+    def __init__(self, jobs: Sequence[Job], update: Update) -> None:
+        self._update, self._files = update, len(jobs)
+        self._waiting = {job.input: _weight(job) for job in jobs}
+        self._total_bytes, self._done_bytes = sum(self._waiting.values()), 0
+        self._shares: dict[str, float] = {}  # of those under way
         self._show()
 
-    def finish(self, name: str) -> None:
-        self.shares.pop(name, None)
-        self.finished += 1
+    def advance(self, job: Job, done: int, expected: int | None) -> None:
+        if job.input in self._waiting:
+            self._shares[job.input] = max(min(done / expected, 0.99) if expected else 0, self._shares.get(job.input, 0))
+            self._show()
+
+    def finish(self, outcome: Outcome) -> None:
+        if (weight := self._waiting.pop(outcome.input, None)) is None:
+            return
+        # What was skipped, or given up, would make the rest look quick.
+        share = self._shares.pop(outcome.input, 0)
+        spent = weight if outcome.status == "ok" else round(weight * share)
+        self._done_bytes, self._total_bytes = self._done_bytes + spent, self._total_bytes - weight + spent
         self._show()
 
     def _show(self) -> None:
-        self.update(self.finished + sum(self.shares.values()), self.total)
+        done_bytes = self._done_bytes + sum(self._waiting[name] * share for name, share in self._shares.items())
+        self._update(self._files - len(self._waiting), self._files or None, (done_bytes, self._total_bytes))
+
+
+def _weight(job: Job) -> int:
+    with suppress(OSError):
+        return source_size(Path(job.input)) or 1
+    return 1
 
 
 def _prepared(prepare: Callable[[], None], work: Work, job: Job, progress: Progress) -> Outcome:

@@ -1,5 +1,6 @@
 """adatok calibrate"""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from itertools import count
 from pathlib import Path
@@ -37,10 +38,10 @@ def calibrate(
     json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> int:
-    """Find the one tau that gives a keep rate, a PSNR or a bit rate over all the videos."""
+    """Find the one tau that gives a keep rate, a VMAF, a PSNR or a bit rate over all the videos."""
     prepare_run(settings.threads, settings.device, quiet=quiet)
     if not (goal := settings.goal):
-        raise UsageError("calibrate needs a target; give --keep-rate, --psnr or --bitrate")
+        raise UsageError("calibrate needs a target; give --keep-rate, --vmaf, --psnr or --bitrate")
     names = gather_inputs(videos, gathering, VIDEO_SUFFIXES)
     if PIPE in names:
         raise UsageError("calibrate reads each video more than once, so it cannot take a pipe; name a file")
@@ -93,17 +94,21 @@ def _search(
 
 
 def _print_sweep(points: list[dict[str, Any]]) -> None:
-    rows = [["tau", "kept", "bit rate", "PSNR" if points[0]["psnr_db"] is not None else ""]]
-    for point in points:
-        quality = "" if point["psnr_db"] is None else f"{point['psnr_db']:.2f} dB"
-        rows.append(
-            [f"{point['tau']:.4g}", f"{point['keep_rate']:.1%}", format_bitrate(point["bits_per_second"]), quality]
-        )
-    emit_table(rows)
+    forms: dict[str, tuple[str, Callable[[float], str]]] = {
+        "tau": ("tau", "{:.4g}".format),
+        "keep_rate": ("kept", "{:.1%}".format),
+        "bits_per_second": ("bit rate", format_bitrate),
+        "psnr_db": ("PSNR", "{:.2f} dB".format),
+        "vmaf": ("VMAF", "{:.1f}".format),
+    }
+    columns = {key: column for key, column in forms.items() if points[0][key] is not None}
+    rows = ([form(point[key]) for key, (_, form) in columns.items()] for point in points)
+    emit_table([[heading for heading, _ in columns.values()], *rows])
 
 
 def _describe(facts: dict[str, Any]) -> str:
-    parts = [] if facts["psnr_db"] is None else [f"{facts['psnr_db']:.1f} dB"]
+    parts = [] if facts["vmaf"] is None else [f"VMAF {facts['vmaf']:.1f}"]
+    parts += [] if facts["psnr_db"] is None else [f"{facts['psnr_db']:.1f} dB"]
     size = facts["estimated_bytes"]
     parts.append(f"{facts['keep_rate']:.1%} of tokens kept")
     parts.append(f"about {format_bytes(size)} ({size / facts['source_bytes']:.0%} of the source)")

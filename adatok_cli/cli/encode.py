@@ -9,10 +9,10 @@ from typer import Argument, Option
 from adatok_cli.batch.inputs import VIDEO_SUFFIXES
 from adatok_cli.batch.outcome import Outcome
 from adatok_cli.batch.plan import encoded_name
-from adatok_cli.batch.settings import BatchSettings
+from adatok_cli.batch.settings import EncodeBatchSettings
 from adatok_cli.cli import options
 from adatok_cli.cli.batches import Batch, gather_inputs
-from adatok_cli.cli.report import share_of_source
+from adatok_cli.cli.report import SizeReport, share_of_source
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.settings import EncodeSettings
 from adatok_cli.core.text import counted, format_bitrate, format_bytes
@@ -27,7 +27,7 @@ def encode(
     ] = None,
     *,
     settings: EncodeSettings,
-    batching: BatchSettings,
+    batching: EncodeBatchSettings,
     force: options.Force = False,
     json: options.Json = False,
     quiet: options.Quiet = False,
@@ -48,8 +48,23 @@ def encode(
         """Before any worker starts, so that it is downloaded once. With workers, only they need it on the GPU."""
         coding_for(settings, load_backbone(settings.backbone, settings.device if batch.processes == 1 else "cpu"))
 
-    work = partial(encode_job, settings=batch.for_jobs(settings), force=force, skip_existing=batching.skip_existing)
-    return batch.run(work, _describe, "encoded", device=settings.device, json=json, quiet=quiet, check=load_model)
+    work = partial(
+        encode_job,
+        settings=batch.for_jobs(settings),
+        force=force,
+        skip_existing=batching.skip_existing,
+        max_percent=batching.max_percent,
+    )
+    return batch.run(
+        work,
+        _describe,
+        "encoded",
+        device=settings.device,
+        json=json,
+        quiet=quiet,
+        check=load_model,
+        report=SizeReport(json),
+    )
 
 
 def _describe(outcome: Outcome) -> str:

@@ -59,8 +59,12 @@ def encode_file(
     force: bool = False,
     progress: Progress | None = None,
     backbone: Backbone | None = None,
+    most_bytes: float = inf,
 ) -> EncodeResult:
-    """`backbone` stands in for the one that the settings name. A pipe that ends early raises CutShortError."""
+    """`backbone` stands in for the one that the settings name. A pipe that ends early raises CutShortError.
+
+    A file's encode stops with OverLimitError as soon as it has written more than `most_bytes`.
+    """
     inputs, models = [source], model_files(settings.backbone)
     if isinstance(target, Path):
         check_target(target, force=force, inputs=inputs, also_read=models)
@@ -80,7 +84,8 @@ def encode_file(
         sink = stack.enter_context(output())
         threads = thread_count(settings.threads)
         items = stack.enter_context(prefetch(reader, _READ_AHEAD_ITEMS if threads > 1 else 0))
-        summary = encode_stream(items, header, backbone, sink, threads=threads, progress=_expecting(reader, progress))
+        report = _expecting(reader, progress)
+        summary = encode_stream(items, header, backbone, sink, threads=threads, progress=report, most_bytes=most_bytes)
     return EncodeResult(summary, tuple(reader.notices))
 
 
@@ -192,11 +197,12 @@ def encode_stream(
     threads: int,
     progress: Progress | None = None,
     is_live: bool = False,
+    most_bytes: float = inf,
 ) -> Summary:
     """Write the whole file that a header describes. If the items are live, none waits long to be written."""
     report = progress or (lambda *_: None)
     report(0, None)
-    writer = ContainerWriter(sink, header)
+    writer = ContainerWriter(sink, header, most_bytes)
     restart_seconds = header.options.restart_seconds
 
     def write_out(span: TimedSpan | None, packets: tuple[Packet, ...]) -> None:

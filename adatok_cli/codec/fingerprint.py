@@ -24,6 +24,11 @@ def fingerprint(source: Path) -> tuple[int, bytes]:
         raise VideoError(f"cannot be read ({error.strerror}); check the name and its permissions") from error
 
 
+def is_known_by_time(source: Path) -> bool:
+    """Whether it is too large to be hashed whole, so that its modification time counts."""
+    return source.is_file() and source.stat().st_size > _PIECES * _PIECE_BYTES
+
+
 def source_size(source: Path) -> int:
     return sum(path.stat().st_size for path in _files_of(source))
 
@@ -40,7 +45,7 @@ def _files_of(source: Path) -> list[Path]:
 def _hash_of(path: Path) -> bytes:
     status = path.stat()
     with path.open("rb") as file:
-        if status.st_size <= _PIECES * _PIECE_BYTES:
+        if not is_known_by_time(path):
             digest = hashlib.file_digest(file, "sha256")
         else:
             # Reading terabytes again would make resuming slow. The time shows an edit between the pieces.

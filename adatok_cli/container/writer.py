@@ -1,5 +1,6 @@
 """Writes a file in one pass, so the sink may be a pipe."""
 
+import math
 import zlib
 from typing import BinaryIO
 
@@ -10,15 +11,15 @@ from adatok_cli.container.index import Indexer, as_stored
 from adatok_cli.container.numbers import Cursor
 from adatok_cli.container.segment import Segment, SegmentLayout, TimedSpan
 from adatok_cli.container.summary import Summary
-from adatok_cli.core.errors import DamagedFileError, FormatError
+from adatok_cli.core.errors import DamagedFileError, FormatError, OverLimitError
 from adatok_cli.core.media import Packet
 
 
 class ContainerWriter:
     """Until `finish`, what is written lacks its index, and every reader takes it for truncated."""
 
-    def __init__(self, sink: BinaryIO, header: Header) -> None:
-        self._sink, self._header = sink, header
+    def __init__(self, sink: BinaryIO, header: Header, most_bytes: float = math.inf) -> None:
+        self._sink, self._header, self._most_bytes = sink, header, most_bytes
         self._position = self._checksum = self._segments = 0
         content = _within(records.pack(header), MAX_HEADER_BYTES, "the header", "remove its attachments or tags")
         try:
@@ -45,8 +46,10 @@ class ContainerWriter:
         return Summary.of(self._header, index, self._position)
 
     def _write(self, data: bytes) -> None:
-        self._sink.write(data)
         self._position += len(data)
+        if self._position > self._most_bytes:
+            raise OverLimitError(self._position)
+        self._sink.write(data)
         self._checksum = zlib.crc32(data, self._checksum)
 
 

@@ -32,6 +32,14 @@ class TooLargeError(AdatokError):
     """Some work cannot fit in the memory at hand."""
 
 
+class OverLimitError(AdatokError):
+    """A file would have more bytes than it may."""
+
+    def __init__(self, least_bytes: int) -> None:
+        super().__init__(f"its file would have {least_bytes:,} bytes or more")
+        self.least_bytes = least_bytes
+
+
 class CutShortError(AdatokError):
     """A pipe did not arrive whole. The output is a valid file of what did."""
 

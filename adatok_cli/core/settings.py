@@ -18,7 +18,7 @@ from adatok_cli.core.errors import UsageError
 from adatok_cli.core.media import SIZE_LIMIT, is_ratio, is_within_size_limit
 from adatok_cli.core.threads import thread_count
 
-GoalName = Literal["keep_rate", "psnr", "bitrate"]
+GoalName = Literal["keep_rate", "psnr", "bitrate", "vmaf"]
 
 _MAX_SECONDS = 10**9
 
@@ -33,7 +33,7 @@ _SALVAGE = _part("--salvage", "Keep what is readable of a damaged input; report 
 
 @dataclass(frozen=True)
 class Goal:
-    """What tau is calibrated for: a keep rate from 0 to 1, a PSNR in dB, or the file's bits a second."""
+    """What tau is calibrated for: a keep rate from 0 to 1, a PSNR in dB, a VMAF, or the file's bits a second."""
 
     kind: GoalName
     value: float
@@ -41,6 +41,8 @@ class Goal:
     def __post_init__(self) -> None:
         if self.kind == "keep_rate" and not 0 < self.value <= 1:
             raise UsageError(f"the keep rate must be above 0 and at most 1, not {self.value}")
+        if self.kind == "vmaf" and not 0 < self.value <= 100:
+            raise UsageError(f"the VMAF must be above 0 and at most 100, not {self.value:g}")
         if not 0 < self.value < math.inf:
             raise UsageError(f"the {self.kind} must be a number above 0, not {self.value}")
 
@@ -96,6 +98,7 @@ class Options(Structure):
     goal: Goal | None = setting(
         None,
         _target("keep_rate", "Share of tokens kept: 0.4 or 40%.", "R", values.parse_keep_rate),
+        _target("vmaf", "How good it looks, up to 100: 93 is close to the source.", "V", values.parse_number),
         _target("psnr", "Quality of the decoded frames.", "DB", values.parse_number),
         _target("bitrate", "Bits a second, with sound: 800k, 2M.", "RATE", values.parse_bitrate),
         flag=7,
@@ -191,6 +194,25 @@ class DecodeSettings(Hardware, Rendering):
         thread_count(self.threads)
         if self.fill not in ("lit", "copy"):
             raise UsageError(f"--fill must be lit or copy, not {self.fill!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gates:
+    """What `compare` measures, and the means that a file must reach."""
+
+    vmaf: bool = setting(True, Spelling("--no-vmaf", "Leave out VMAF, the slowest measure."))
+    min_vmaf: float | None = setting(
+        None, Spelling("--min-vmaf", "Fail a file whose mean VMAF is lower.", "V", parse=values.parse_number)
+    )
+    min_psnr_db: float | None = setting(
+        None, Spelling("--min-psnr", "Fail a file whose PSNR is lower.", "DB", parse=values.parse_number)
+    )
+
+    def __post_init__(self) -> None:
+        if self.min_vmaf is not None and not self.vmaf:
+            raise UsageError("--min-vmaf needs the measure that --no-vmaf leaves out; give one or the other")
+        if not 0 <= (self.min_vmaf or 0) <= 100:
+            raise UsageError(f"--min-vmaf must be from 0 to 100, not {self.min_vmaf:g}")
 
 
 def _check_time_range(start_seconds: float | None, duration_seconds: float | None) -> None:

@@ -38,5 +38,12 @@ def format_seconds(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
 
 
+def format_clock(seconds: float) -> str:
+    """As --start takes it. Rounded down, so that it does not pass the frame that it names."""
+    minutes, hundredths = divmod(int(seconds * 100 + 1e-6), 6000)
+    hours = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else minutes
+    return f"{hours}:{hundredths / 100:05.2f}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -60,6 +60,13 @@ def parse_keep_rate(text: str) -> float:
     return rate
 
 
+def parse_percent(text: str) -> float:
+    match = re.fullmatch(rf"({_NUMBER}) ?%?", text.strip())
+    if not (match and 0 < float(match[1]) < math.inf):
+        raise UsageError(f"{text!r} is not a percentage; give a number above 0, such as 80")
+    return float(match[1])
+
+
 def parse_shard(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"(\d+)/(\d+)", text)
     if not (match and int(match[1]) < int(match[2])):

@@ -78,6 +78,7 @@ class Canvas:
             self.colour = replace(self.colour, full_range=True, chroma_siting="left")
         self.orientation, self.crop = look.orientation, look.crop  # of the first picture
         self._asked_size, self._lossless_size = size, (width, height)
+        self._changes_size = False
         self._prepare(first, look)
 
     def draw(self, picture: av.VideoFrame) -> Planes:
@@ -91,6 +92,11 @@ class Canvas:
         first, second, third = map(look.orientation.apply, planes)
         planes = resite((first, second, third), self._offset, OFFSETS[self.colour.chroma_siting], self.shape.bit_depth)
         return planes if self._box == (self.shape.width, self.shape.height) else self._with_bars(planes)
+
+    @property
+    def is_rescaled(self) -> bool:
+        size = self.shape.width, self.shape.height
+        return self._lossless_size != size or (self._first.size != size and not self._changes_size)
 
     def closing_notices(self) -> list[str]:
         if self._asked_size or self._lossless_size == (self.shape.width, self.shape.height):
@@ -120,6 +126,7 @@ class Canvas:
         if describe.needs_dolby_vision(picture):
             raise VideoError("has colours that only Dolby Vision can show (profile 5); convert it to HDR10 first")
         self._look, self._box = look, self._box_for(look)
+        self._changes_size |= look.size != self._first.size
         width, height = look.orientation.turn(*look.size)
         self._crop = Filter(f"crop={width}:{height}:{look.crop.left}:{look.crop.top}:exact=1")
         target = with_matrix(self.colour, self.shape.width, self.shape.height)

@@ -16,8 +16,9 @@ from adatok_cli.core.media import SoundForm, Track
 from adatok_cli.video.clock import MADE_FOR_JOINING, VIDEO, Read
 from adatok_cli.video.forms import FormWatcher, first_form
 from adatok_cli.video.joins import FILE_CHUNK_BYTES, HEAD_BYTES, Piece, StreamStarts, can_be_joined, pieces, slices
+from adatok_cli.video.notices import LostTrack
 from adatok_cli.video.part import Part
-from adatok_cli.video.streams import codec_of, is_unsent_sound
+from adatok_cli.video.streams import codec_of, is_played, is_unsent_sound
 from adatok_cli.video.tracks import describe_track
 
 _PIPE_CHUNK_BYTES = 1 << 15  # as FFmpeg reads, since a read may wait for all that it asks
@@ -163,7 +164,10 @@ class Demuxer:
         return stream.language == track.tags.get("language"), has_id, has_codec
 
     def _name_losses(self, part: Part) -> None:
-        losses = [f"track {stream.index} ({name}) is not kept" for stream, name in part.left_out]
+        losses = [
+            (LostTrack if is_played(stream) else str)(f"track {stream.index} ({name}) is not kept")
+            for stream, name in part.left_out
+        ]
         for stream in part.carried:
             if stream.index in self._lanes or (is_unsent_sound(stream) and stream.id in self._ids.values()):
                 continue

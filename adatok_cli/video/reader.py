@@ -18,10 +18,13 @@ from adatok_cli.video.canvas import Canvas
 from adatok_cli.video.declared import Declared
 from adatok_cli.video.ffmpeg import failing_as
 from adatok_cli.video.images import FolderSource
+from adatok_cli.video.notices import Advice
 from adatok_cli.video.pixels import MOST_THREADS
 from adatok_cli.video.source import DEFAULT_RATE, FileSource
 
 _UNREADABLE = ("cannot be read", "convert it to H.264 first")
+_RATE_ADVICE = f"images have no frame rate, so {DEFAULT_RATE} a second is assumed; set it with --fps"
+_INTERLACE_ADVICE = "the video is interlaced, which compresses badly; deinterlacing it first gives a smaller file"
 _TICK_RATE = 1000  # a "frame rate" this high is the container's clock
 
 
@@ -54,7 +57,7 @@ class VideoReader:
                 self._source = FolderSource(source, Fraction(fps or DEFAULT_RATE), salvage=salvage)
                 self._declared = Declared(chroma_siting="center")  # as in JPEG, WebP and TIFF
                 if fps is None:
-                    self._note(f"images have no frame rate, so {DEFAULT_RATE} a second is assumed; set it with --fps")
+                    self._note(Advice(_RATE_ADVICE))
             else:
                 self._source = FileSource(
                     source, stack, audio=audio, salvage=salvage, threads=threads, notices=self.notices
@@ -89,6 +92,11 @@ class VideoReader:
     @property
     def found_damage(self) -> bool:
         return self._source.damage.was_found
+
+    @property
+    def is_rescaled(self) -> bool:
+        """Whether the frames so far were scaled, other than up to the size of larger ones among them."""
+        return self._canvas.is_rescaled
 
     def frames(self) -> Iterator[Frame]:
         return (item for item in self if isinstance(item, Frame))
@@ -139,7 +147,7 @@ class VideoReader:
             self._note(describe.ALPHA_NOTICE)  # WebM keeps it in a layer that FFmpeg's decoder does not read
         field_order = describe.field_order_of(picture, source.video, self._canvas.orientation, self._canvas.crop.top)
         if picture.interlaced_frame:
-            self._note("the video is interlaced, which compresses badly; deinterlacing it first gives a smaller file")
+            self._note(Advice(_INTERLACE_ADVICE))
         return replace(
             info,
             tags=describe.kept_tags(source.container.metadata),

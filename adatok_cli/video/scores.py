@@ -1,8 +1,9 @@
 """SSIM and VMAF over a stream of YUV 4:2:0 frames, from FFmpeg's filters."""
 
+import csv
 import gc
-import json
 import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
@@ -45,13 +46,15 @@ class Ssim:
 
 
 class Vmaf:
-    """Netflix's default model (0.6.1), averaged over the frames."""
+    """Netflix's default model (0.6.1), averaged over the frames, or over one in `every`. It needs `close`."""
 
-    def __init__(self, info: VideoInfo, threads: int) -> None:
+    def __init__(self, info: VideoInfo, threads: int, every: int = 1) -> None:
         self._folder = tempfile.TemporaryDirectory()
-        self._log = Path(self._folder.name, "vmaf.json")
+        self._log = Path(self._folder.name, "vmaf.csv")
         workers = str(min(threads, MOST_THREADS) if threads > 1 else 0)
-        self._filter = _PairFilter("libvmaf", info, 1, log_fmt="json", log_path=str(self._log), n_threads=workers)
+        options = {"log_fmt": "csv", "log_path": str(self._log), "n_threads": workers, "n_subsample": str(every)}
+        self._filter: _PairFilter | None = _PairFilter("libvmaf", info, 1, **options)
+        self.by_frame = np.zeros(0)  # once it is finished
 
     @staticmethod
     def applies_to(info: VideoInfo) -> bool:
@@ -59,14 +62,28 @@ class Vmaf:
         return is_large_enough and "libvmaf" in av.filter.filters_available
 
     def add(self, source: Planes, decoded: Planes) -> None:
+        assert self._filter
         self._filter.push(source, decoded)
 
     def finish(self) -> float:
+        assert self._filter
         self._filter.finish()
-        del self._filter
-        gc.collect()  # the filter reports only when it is freed, and PyAV's graph refers to itself
-        with self._folder:
-            return float(json.loads(self._log.read_text())["pooled_metrics"]["vmaf"]["mean"])
+        self._free()
+        with self._folder, self._log.open() as log:
+            self.by_frame = np.array([float(row["vmaf"]) for row in csv.DictReader(log)])
+        return float(self.by_frame.mean())
+
+    def close(self) -> None:
+        self._free()
+        self._folder.cleanup()
+
+    def _free(self) -> None:
+        """The filter writes its log only when it is freed, and PyAV's graph refers to itself."""
+        if self._filter:
+            graph, self._filter = weakref.ref(self._filter.graph), None
+            for generation in range(3):  # searching the oldest takes a tenth of a second once torch is loaded
+                if graph():
+                    gc.collect(generation)
 
 
 class _PairFilter:
@@ -74,7 +91,7 @@ class _PairFilter:
 
     def __init__(self, name: str, info: VideoInfo, threads: int, **options: str) -> None:
         self._info, self._frames = info, 0
-        self._graph = graph = av.filter.Graph()
+        self.graph = graph = av.filter.Graph()
         graph.threads = min(threads, MOST_THREADS)
         scorer, shape = graph.add(name, **options), info.shape
         layout = av.VideoFormat(format_name("yuv420", shape.bit_depth))
@@ -103,4 +120,4 @@ class _PairFilter:
     def _scored(self) -> Iterator[av.VideoFrame]:
         with suppress(av.BlockingIOError, av.EOFError):
             while True:
-                yield self._graph.vpull()
+                yield self.graph.vpull()

@@ -69,6 +69,10 @@ def is_cover(stream: Stream) -> bool:
     return Disposition.attached_pic in stream.disposition and Disposition.timed_thumbnails not in stream.disposition
 
 
+def is_played(stream: Stream) -> bool:
+    return stream.type in ("video", "audio", "subtitle") and Disposition.timed_thumbnails not in stream.disposition
+
+
 def is_unsent_sound(stream: Stream) -> bool:
     """A broadcast may announce a track that it sends later, or never."""
     decoder = stream.codec_context

@@ -90,7 +90,7 @@ def test_compare_scores_token_files_and_videos_alike(adatok, clip, encoded):
         assert tokens[measure] == pytest.approx(video[measure]) and tokens[measure] > coarse[measure]
     assert (tokens["bytes"], missing["status"]) == (os.path.getsize(encoded), "error")
     row = adatok("compare", clip, encoded, "--fast", "--no-vmaf").out.splitlines()[1]
-    assert row.split()[-4:] == [f"{tokens['psnr_db']:.2f}", "dB", f"{tokens['ssim']:.4f}", "-"]
+    assert row.split()[-8:-4] == [f"{tokens['psnr_db']:.2f}", "dB", f"{tokens['ssim']:.4f}", "-"]
 
 
 def test_values_as_people_type_them():

@@ -35,12 +35,12 @@ def test_a_declaration_is_all_that_an_option_needs():
     assert settings_from("--grain", "3", "--no-audio", "--psnr", "38") == Grown(
         grain=3, audio=False, goal=Goal("psnr", 38)
     )
-    with pytest.raises(UsageError, match="only one of --keep-rate, --psnr"):
+    with pytest.raises(UsageError, match="only one of --keep-rate, --vmaf, --psnr"):
         settings_from("--psnr", "38", "--bitrate", "1M")
 
 
 def test_reported_options_give_the_same_settings_again():
-    words = "--restart never --no-audio --start 1:30 --duration 2 --size 64x48 --fps 30000/1001 --keep-rate 40%"
+    words = "--restart never --keep-rate 40% --start 1:30 --duration 2 --size 64x48 --fps 30000/1001 --no-audio"
     settings = settings_from(*words.split())
     given = as_given(taken_from(settings, Options))
     assert list(given) == [word[2:] for word in words.split() if word.startswith("--")]
