@@ -13,6 +13,7 @@ import numpy as np
 from adatok_cli.backbones import backbone_for
 from adatok_cli.backbones.protocol import Backbone
 from adatok_cli.codec.excerpt import Excerpt
+from adatok_cli.codec.fidelity import fidelity_of
 from adatok_cli.codec.memory import WRITING
 from adatok_cli.codec.needs import spans_that_fit
 from adatok_cli.codec.runs import range_end, runs_of, spans_from
@@ -88,6 +89,7 @@ def decode_file(
                 pixel_format=reader.header.backbone.pixel_format,
                 codec=settings.codec,
                 crf=settings.crf,
+                fidelity=fidelity_of(reader),
                 threads=threads,
             )
             stack.enter_context(writer)

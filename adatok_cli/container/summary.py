@@ -44,6 +44,15 @@ class Summary:
             format_version=format_version,
         )
 
+    @classmethod
+    def read(cls, reader: ContainerReader, *, verify: bool = False) -> Self:
+        """A long file is summarised from its index alone, unless `verify` asks to check every segment."""
+        if verify or not (reader.index and reader.index.timeline):
+            for _ in reader.segments():
+                pass
+        assert reader.index and reader.size
+        return cls.of(reader.header, reader.index, reader.size, reader.format_version)
+
     @property
     def steps(self) -> int:
         return len(self.kept_counts)
@@ -80,10 +89,5 @@ class Summary:
 
 
 def summarize(source: TokenFile, *, verify: bool = False) -> Summary:
-    """A long file is summarised from its index alone, unless `verify` asks to check every segment."""
     with ContainerReader(source) as reader:
-        if verify or not (reader.index and reader.index.timeline):
-            for _ in reader.segments():
-                pass
-        assert reader.index and reader.size
-        return Summary.of(reader.header, reader.index, reader.size, reader.format_version)
+        return Summary.read(reader, verify=verify)

@@ -1,5 +1,6 @@
 """Choosing and setting up the conventional encoder that a decoded video is written with."""
 
+import math
 import os
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -16,24 +17,51 @@ from adatok_cli.video.scheduling import keeping_priority
 
 
 @dataclass(frozen=True)
+class Fidelity:
+    """How well the frames were coded before. Without a CRF of the user's, the output's quality follows it."""
+
+    coarseness: float = 1  # their quantiser's step over the default one
+    bits_per_second: float | None = None  # of the pictures alone, where that is known
+
+
+@dataclass(frozen=True)
 class _Encoder:
     name: str
-    crf: int | None  # one that adds little loss; None if lossless
+    crf: float | None  # one that adds little loss to a file of the default tau; None if lossless
     most_crf: int
     options: dict[str, str]
+    crf_per_octave: float = 0  # of the file's quantiser step
+    parameters: tuple[str, ...] = ()  # for x264-params and x265-params
 
 
-# Fast presets: the output is a copy for watching, so time counts for more than its size. B-frames are off because
-# with them MP4 gets the wrong length for variable-rate video.
+# Decoded frames are smooth and move as their neighbours do, so x264 needs little search and few partitions. What pays
+# is choosing by cost among those, finer chroma, and a stronger deblocking filter.
+_X264: tuple[str, ...] = (
+    "me=dia",
+    "subme=7",
+    "partitions=i8x8",
+    "trellis=1",
+    "b-adapt=0",
+    "weightp=0",
+    "rc-lookahead=20",
+)
+_X264 += ("no-dct-decimate=1", "chroma-qp-offset=-3", "deblock=2,2", "qcomp=0.55")
 _ENCODERS = {
-    "h264": _Encoder("libx264", 12, 51, {"preset": "superfast", "tune": "psnr", "bf": "0"}),
-    "hevc": _Encoder("libx265", 12, 51, {"preset": "ultrafast", "bf": "0"}),
+    "h264": _Encoder("libx264", 9.5, 51, {"preset": "veryfast", "tune": "psnr"}, 5.8, _X264),
+    "hevc": _Encoder("libx265", 12, 51, {"preset": "superfast", "tune": "psnr"}, 5.8, ("log-level=none",)),
     "av1": _Encoder("libsvtav1", 5, 63, {"preset": "10"}),
     "vp9": _Encoder("libvpx-vp9", 10, 63, {"deadline": "realtime", "cpu-used": "6", "row-mt": "1"}),
     "ffv1": _Encoder("ffv1", None, 0, {"level": "3"}),
 }
 _ALIASES = {"h265": "hevc", "x264": "h264", "x265": "hevc"} | {spec.name: name for name, spec in _ENCODERS.items()}
 CODECS = tuple(_ENCODERS)
+
+_MOST_KILOBITS_PER_SECOND = 200_000  # within H.264's highest level
+_LEAST_CRF = 2  # 0 is a lossless profile, which few players have
+_OCTAVES = (-4, 3)  # of the quantiser's step, over which the CRF follows it
+# The fine CRF is for faint details in a plain picture. Where it would take more than this many times the frames' own
+# bits, H.264 gets coarser, though by no more than costs about half a decibel.
+_MOST_GROWTH, _MOST_CRF_RISE, _BUFFER_SECONDS = 3.85, 6, 4
 
 _MATROSKA = ("matroska", "webm")
 _H26X = ("h264", "hevc")
@@ -65,12 +93,16 @@ class VideoTrack:
         pixel_format: PixelFormat,
         codec: str | None,
         crf: float | None,
+        fidelity: Fidelity,
         threads: int,
         notices: list[str],
     ) -> None:
         codec = _ALIASES.get(codec, codec) if codec else _default_codec(output.format.name, info)
+        limits: list[str] = []
+        if crf is None and not info.is_measurement:
+            crf, limits = _following(codec, fidelity)
         self._shown = shown = _as_held(info, codec, output.format.name, notices)
-        self.stream = _add_stream(output, shown, codec, crf, min(threads, MOST_THREADS), notices)
+        self.stream = _add_stream(output, shown, codec, crf, limits, min(threads, MOST_THREADS), notices)
         self._paint = Painter(info, pixel_format, str(self.stream.pix_fmt), shown)
         # Encoders read these from each picture.
         marks = [f"setparams=field_mode={_FIELD_MODES[info.field_order]}"] if info.field_order in _FIELD_MODES else []
@@ -83,6 +115,20 @@ class VideoTrack:
         tag_colour(picture, self._shown.colour)  # converting tags a matrix that was only assumed
         picture.pts, picture.time_base = pts, self._shown.time_base
         return self._mark(picture) if self._mark else picture
+
+
+def _following(codec: str, fidelity: Fidelity) -> tuple[float | None, list[str]]:
+    """The CRF, and x264's parameters that hold the size down."""
+    if (encoder := _ENCODERS[codec]).crf is None:
+        return None, []
+    octaves = math.log2(min(max(fidelity.coarseness, 2 ** _OCTAVES[0]), 2 ** _OCTAVES[1]))
+    crf = round(max(encoder.crf + encoder.crf_per_octave * octaves, _LEAST_CRF), 1)
+    if codec != "h264" or not fidelity.bits_per_second:
+        return crf, []
+    kilobits = min(math.ceil(_MOST_GROWTH * fidelity.bits_per_second / 1000), _MOST_KILOBITS_PER_SECOND)
+    # x264 steers its buffer to half full, so one that begins there ends up with the rate on average.
+    buffer = [f"vbv-maxrate={kilobits}", f"vbv-bufsize={kilobits * _BUFFER_SECONDS}", "vbv-init=0.5"]
+    return crf, [*buffer, f"crf-max={crf + _MOST_CRF_RISE}"]
 
 
 def _as_held(info: VideoInfo, codec: str, format_name: str, notices: list[str]) -> VideoInfo:
@@ -98,7 +144,13 @@ def _as_held(info: VideoInfo, codec: str, format_name: str, notices: list[str]) 
 
 
 def _add_stream(
-    output: OutputContainer, info: VideoInfo, codec: str, crf: float | None, threads: int, notices: list[str]
+    output: OutputContainer,
+    info: VideoInfo,
+    codec: str,
+    crf: float | None,
+    limits: list[str],
+    threads: int,
+    notices: list[str],
 ) -> av.VideoStream:
     encoder, shape = _ENCODERS[codec], info.shape
     if encoder.name not in output.supported_codecs:
@@ -121,13 +173,16 @@ def _add_stream(
         context.options["chroma_sample_location"] = info.colour.chroma_siting
     is_finest = info.is_measurement and crf is None
     if encoder.crf is not None:
-        quality = 1 if is_finest else encoder.crf if crf is None else crf  # SVT-AV1 takes 0 for its default
+        quality = 1 if crf is None else crf  # SVT-AV1 takes 0 for its default
         context.options["crf"] = str(quality if codec in _H26X else round(quality))
-    if codec == "h264" and info.field_order != "progressive" and shape.height % 4 == 0:
-        context.flags |= Flags.interlaced_dct
-        context.options["x264-params"] = "tff=1" if info.field_order == "top-first" else "bff=1"
+    if codec == "h264":
+        settings = [*encoder.parameters, *limits]
+        if info.field_order != "progressive" and shape.height % 4 == 0:
+            context.flags |= Flags.interlaced_dct
+            settings.append("tff=1" if info.field_order == "top-first" else "bff=1")
+        context.options["x264-params"] = ":".join(settings)
     if codec == "hevc":
-        settings = ["log-level=none", f"pools={threads}", f"lossless={is_finest:d}", *_x265_hdr(info.colour)]
+        settings = [*encoder.parameters, f"pools={threads}", f"lossless={is_finest:d}", *_x265_hdr(info.colour)]
         context.options["x265-params"] = ":".join(settings + ["cutree=0"] * (shape.width < _X265_NARROW_PIXELS))
         if output.format.name in ("mp4", "mov"):
             context.codec_tag = "hvc1"  # Apple's players refuse FFmpeg's default, hev1

@@ -6,7 +6,7 @@ from typing import BinaryIO, Self
 
 from adatok_cli.core.errors import UsageError, VideoError
 from adatok_cli.core.media import MAX_FRAME_PIXELS, Frame, Packet, PixelFormat, VideoInfo
-from adatok_cli.video.encoders import check_codec
+from adatok_cli.video.encoders import Fidelity, check_codec
 from adatok_cli.video.ffmpeg import failing_as
 from adatok_cli.video.images import PngSink, StillSink
 from adatok_cli.video.muxer import MuxSink
@@ -41,6 +41,7 @@ class VideoWriter:
         pixel_format: PixelFormat,
         codec: str | None = None,
         crf: float | None = None,
+        fidelity: Fidelity | None = None,
         threads: int = 1,
     ) -> None:
         check_output(suffix, codec, crf)
@@ -50,7 +51,15 @@ class VideoWriter:
         with ExitStack() as stack, failing_as(*_UNWRITABLE):
             if format_name := _MUXERS.get(suffix.lower()):
                 self._sink = MuxSink(
-                    target, format_name, info, pixel_format, self.notices, codec=codec, crf=crf, threads=threads
+                    target,
+                    format_name,
+                    info,
+                    pixel_format,
+                    self.notices,
+                    codec=codec,
+                    crf=crf,
+                    fidelity=fidelity or Fidelity(),
+                    threads=threads,
                 )
             elif suffix:
                 file = stack.enter_context(target.open("wb")) if isinstance(target, Path) else target

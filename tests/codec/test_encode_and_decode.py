@@ -4,14 +4,17 @@ import shutil
 import tracemalloc
 from dataclasses import replace
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
+from clips import round_trip
 from synthetic import Pipe, Strided, decoded, digests, encoded, file_parts, moving_frames, video_info
 
 from adatok_cli.codec.decoder import decode_file
 from adatok_cli.codec.encoder import encode_file, encode_frames, is_current
 from adatok_cli.codec.runs import held_steps, step_masks
+from adatok_cli.comparison import compare
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.summary import summarize
 from adatok_cli.core.coding import Tools
@@ -210,3 +213,17 @@ def test_a_file_with_an_earlier_releases_tools_and_priors_is_current(footage, tm
     target.write_bytes(b"".join(file_parts(earlier, spans)))
     assert is_current(source, target, settings)
     assert not is_current(source, target, replace(settings, tau=0.1))
+
+
+def test_the_default_mp4_follows_the_files_quality_unless_a_crf_is_given(footage, tmp_path):
+    source = Path(shutil.copy(footage["carphone_pristine"], tmp_path))
+    source, _ = round_trip(source, ".y4m", duration_seconds=2)
+    fine, coarse = tmp_path / "fine.adatok", tmp_path / "coarse.adatok"
+    made = encode_file(source, fine, EncodeSettings())
+    encode_file(source, coarse, EncodeSettings(tau=4 * made.summary.header.coding.tau))
+    for file in fine, coarse:
+        decode_file(file, mp4 := file.with_suffix(".mp4"), DecodeSettings(fast=True))
+        before, after = (compare(source, each, DecodeSettings(fast=True), vmaf=False) for each in (file, mp4))
+        assert before.psnr_db - after.psnr_db < 0.6 and after.bytes < 4 * before.bytes + 2500  # boxes
+    decode_file(coarse, chosen := tmp_path / "chosen.mp4", DecodeSettings(fast=True, crf=12))
+    assert chosen.stat().st_size > 2 * mp4.stat().st_size

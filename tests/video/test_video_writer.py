@@ -24,6 +24,7 @@ from clips import (
 )
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from synthetic import moving_frames, video_info
 
 from adatok_cli.core.errors import UsageError, VideoError
 from adatok_cli.core.media import Chapter, Colour, Frame, FrameShape, Packet
@@ -272,3 +273,28 @@ def test_the_crf_range_is_that_of_the_formats_own_codec():
     check_output(".webm", None, 60)
     with pytest.raises(UsageError, match="0 to 51"):
         check_output(".mp4", None, 60)
+
+
+@pytest.mark.parametrize("codec", ["h264", "hevc"])
+@pytest.mark.parametrize(
+    "durations",
+    [
+        [40] * 9 + [5000],
+        [5000, 3000] + [40] * 9,
+        [40] * 6 + [900, 4000, 40],
+        [7, 9, 8] * 4,
+        [40, 700],
+        [3000],
+        [40] * 12,
+    ],
+)
+def test_b_frames_leave_every_time_and_the_length_right(tmp_path, codec, durations):
+    info = replace(video_info(64, 64), time_base=Fraction(1, 1000))
+    starts = np.cumsum([0, *durations])
+    with VideoWriter(path := tmp_path / "a.mp4", info, suffix=".mp4", pixel_format="yuv420", codec=codec) as writer:
+        for frame, pts, duration in zip(moving_frames(info.shape, 12), starts.tolist(), durations, strict=False):
+            writer.write(replace(frame, pts=pts, duration=duration))
+    reader, frames = read(path)
+    times = [(frame.pts * reader.info.time_base, frame.duration * reader.info.time_base) for frame in frames]
+    assert np.array(times, float) * 1000 == pytest.approx(np.array([starts[:-1], durations]).T)
+    assert reader.duration_seconds == pytest.approx(starts[-1] / 1000, abs=0.002)
