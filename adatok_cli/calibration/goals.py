@@ -83,9 +83,9 @@ GOAL_KINDS = {
         sampling_error=0.05,
         most_sampled_share=0.05,
         # Measuring a file takes longer than encoding it. Scenes differ more than moments do, so many short windows.
-        window_frames=33,
-        searched_windows=3,
-        least_checked_windows=27,
+        window_frames=17,
+        searched_windows=5,
+        least_checked_windows=45,
         trusted_from_frames=3000,
     ),
     "bitrate": GoalKind(

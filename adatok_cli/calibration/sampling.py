@@ -3,6 +3,7 @@
 import math
 import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +22,7 @@ from adatok_cli.comparison.scoring import Scores, Video, score
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.container.summary import Summary
 from adatok_cli.core.errors import VideoError
+from adatok_cli.core.media import Frame, Packet
 from adatok_cli.core.settings import DecodeSettings, EncodeSettings
 from adatok_cli.core.threads import prefetch, thread_count
 from adatok_cli.video.reader import VideoReader
@@ -155,13 +157,16 @@ class SampledClip:
         settings, replay = replace(window, tau=tau), self._windows.get(window)
         with tempfile.TemporaryFile() as file:
             started = time.perf_counter()
-            summary = self._encode(settings, replay, file)
+            # Seeking to a short window again would cost as much as scoring it.
+            is_held = self._with_vmaf and window is not self._settings and self._backbone.spec.pixel_format == "yuv420"
+            held: list[Frame] | None = [] if is_held else None
+            summary = self._encode(settings, replay, file, held)
             encode_seconds = time.perf_counter() - started
             file.seek(0)
             losses = math.nan, math.nan
             if self._with_psnr:
                 every = vmaf_every(summary.frames) if window is self._settings else _WINDOW_VMAF_EVERY
-                scores = self._scores(settings, file, every * self._with_vmaf)
+                scores = self._scores(settings, file, held, every * self._with_vmaf)
                 losses = 10 ** (-scores.psnr_db / 10), math.nan if scores.vmaf is None else VMAF_CEILING - scores.vmaf
         if window is not self._settings:
             return self._scaled_up(summary, losses, encode_seconds)
@@ -193,26 +198,34 @@ class SampledClip:
         is_window = settings.start_seconds != self._settings.start_seconds
         return open_video(self._source, settings, backbone, rough_start=is_window)
 
-    def _encode(self, settings: EncodeSettings, replay: Replay | None, file: BinaryIO) -> Summary:
+    def _encode(
+        self, settings: EncodeSettings, replay: Replay | None, file: BinaryIO, held: list[Frame] | None
+    ) -> Summary:
+        """`held` is given the source's frames."""
         threads, backbone = thread_count(settings.threads), self._backbone
         with ExitStack() as stack:
             reader = stack.enter_context(self._open(settings, backbone))
             header = make_header(reader.info, settings, backbone)
             if replay:
                 backbone = replay.rewound(header.coding)
-            items = stack.enter_context(prefetch(reader, 8 if threads > 1 else 0))
+            items: Iterable[Frame | Packet] = stack.enter_context(prefetch(reader, 8 if threads > 1 else 0))
+            if held is not None:
+                items = list(items)
+                held += (item for item in items if isinstance(item, Frame))
             return encode_stream(items, header, backbone, file, threads=threads)
 
-    def _scores(self, settings: EncodeSettings, file: BinaryIO, vmaf_every: int) -> Scores:
+    def _scores(self, settings: EncodeSettings, file: BinaryIO, held: list[Frame] | None, vmaf_every: int) -> Scores:
         """As `compare` measures them: in YUV, of what a plain `decode` gives, networks included."""
         decoding = DecodeSettings(device=settings.device, threads=settings.threads)
-        with (
-            ContainerReader(file) as coded,
-            self._open(settings, load_backbone("lite")) as source,  # in YUV
-            FrameDecoder(coded, decoding, self._backbone).frames(spans_from(coded, 0)) as numbered,
-        ):
+        with ExitStack() as stack:
+            coded = stack.enter_context(ContainerReader(file))
+            if held:
+                original = Video(coded.header.info, "yuv420", iter(held))
+            else:
+                source = stack.enter_context(self._open(settings, load_backbone("lite")))  # in YUV
+                original = Video(source.info, "yuv420", source.frames())
+            numbered = stack.enter_context(FrameDecoder(coded, decoding, self._backbone).frames(spans_from(coded, 0)))
             decoded = Video(coded.header.info, self._backbone.spec.pixel_format, (frame for _, frame in numbered))
-            original = Video(source.info, "yuv420", source.frames())
             return score(original, decoded, thread_count(settings.threads), ssim=False, vmaf_every=vmaf_every)
 
 
