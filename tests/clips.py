@@ -49,7 +49,7 @@ def make_clip(
     **settings,
 ):
     """`ticks` are the frames' times in 1/rate. Each of `extras` adds to the file and returns its packets."""
-    with av.open(f"file:{path}", "w", container_options=muxer, metadata_errors="surrogateescape") as output:
+    with av.open(f"file:{path}", "w", container_options=muxer) as output:
         video = output.add_stream(codec, Fraction(rate), options, width=size[0], height=size[1], pix_fmt=layout)
         for name, value in {"thread_count": 1, **settings}.items():
             setattr(video.codec_context, name, value)
@@ -160,7 +160,7 @@ def round_trip(source, suffix=".mp4", *, pixel_format="yuv420", writing=None, **
 
 
 def pictures(path):
-    with av.open(f"file:{path}", metadata_errors="replace") as container:
+    with av.open(f"file:{path}") as container:
         return list(container.decode(video=0))
 
 

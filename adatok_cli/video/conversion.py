@@ -47,9 +47,9 @@ def add_sound_encoder(output: OutputContainer, encoder: av.Codec, track: Track) 
     rate = next((rate for rate in rates if rate >= wanted_rate), rates[-1])
     stream = cast(av.AudioStream, output.add_stream(encoder.name, rate, layout=f"{channels}c"))
     if encoder.lossless:
-        stream.format = "s32" if encoder.name == "flac" else "s32p"
+        stream.codec_context.format = "s32" if encoder.name == "flac" else "s32p"
     else:
-        stream.bit_rate = _BITS_PER_SECOND_PER_CHANNEL * channels
+        stream.codec_context.bit_rate = _BITS_PER_SECOND_PER_CHANNEL * channels
     return stream
 
 

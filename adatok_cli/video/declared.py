@@ -14,6 +14,7 @@ from typing import NamedTuple
 import av
 
 from adatok_cli.core.media import ChromaSiting
+from adatok_cli.video.ffmpeg import fraction
 from adatok_cli.video.pixels import Filter
 
 # Matroska's element ids.
@@ -51,7 +52,10 @@ class Declared:
     def of(cls, video: av.VideoStream) -> "Declared":
         """Ask before decoding, which changes what the codec says."""
         decoder = video.codec_context
-        aspects = (video.sample_aspect_ratio or Fraction(1), decoder.sample_aspect_ratio or Fraction(1))
+        aspects = (
+            fraction(video.sample_aspect_ratio) or Fraction(1),
+            fraction(decoder.sample_aspect_ratio) or Fraction(1),
+        )
         if not (header := _header(video, "matroska")):
             crop = _clean_aperture(_header(video, "mov", movflags="empty_moov"), decoder.width, decoder.height)
             return cls(crop, _FIXED_SITINGS.get(decoder.name, "left"), *aspects, has_backdrop=decoder.name == "gif")

@@ -14,6 +14,7 @@ from av.stream import Stream
 from adatok_cli.core.errors import VideoError
 from adatok_cli.core.media import SoundForm, Track
 from adatok_cli.video.clock import MADE_FOR_JOINING, VIDEO, Read
+from adatok_cli.video.ffmpeg import fraction
 from adatok_cli.video.forms import FormWatcher, first_form
 from adatok_cli.video.joins import FILE_CHUNK_BYTES, HEAD_BYTES, Piece, StreamStarts, can_be_joined, pieces, slices
 from adatok_cli.video.notices import LostTrack
@@ -47,7 +48,7 @@ class Demuxer:
         self.ends_early = False
         self.frames: int | None = None  # counted, in a joined file
         self._ids: dict[int, int] = {}  # of the stream that each track last had
-        self._time_bases: dict[int, Fraction | None] = {}  # of each lane's first stream
+        self._time_bases: dict[int, Fraction] = {}  # of each lane's first stream
         self._may_add_tracks = True
         self._begin()
         self.sound_starts_seconds = [
@@ -113,14 +114,14 @@ class Demuxer:
             if isinstance(packet, str):
                 yield packet
                 continue
-            stream = packet.stream
+            stream = cast(Stream, packet.stream)
             if (lane := self._lanes.get(stream.index)) is None:
                 continue
             if lane == VIDEO and part.ending:
                 part.ending.follow(packet)
             if number and lane != VIDEO and packet.is_discard:  # it primes a decoder, and has no place in time
                 continue
-            _count_in(packet, self._time_bases.setdefault(lane, stream.time_base))
+            _count_in(packet, self._time_bases.setdefault(lane, fraction(stream.time_base)))
             position = (packet.pos or 0) if part.format in MADE_FOR_JOINING else count
             positions[lane] = max(positions[lane], number * _POSITIONS_PER_PART + position)
             watcher, decoder = self._watchers.get(lane), stream.codec_context
@@ -188,7 +189,7 @@ class Demuxer:
         self._notices += [loss for loss in dict.fromkeys(losses) if loss not in self._notices]
 
 
-def _count_in(packet: av.Packet, time_base: Fraction | None) -> None:
+def _count_in(packet: av.Packet, time_base: Fraction) -> None:
     """A later recording may have another time base."""
     if time_base and packet.time_base and time_base != packet.time_base:
         scale = packet.time_base / time_base

@@ -103,7 +103,7 @@ class VideoTrack:
             crf, limits = _following(codec, fidelity)
         self._shown = shown = _as_held(info, codec, output.format.name, notices)
         self.stream = _add_stream(output, shown, codec, crf, limits, min(threads, MOST_THREADS), notices)
-        self._paint = Painter(info, pixel_format, str(self.stream.pix_fmt), shown)
+        self._paint = Painter(info, pixel_format, str(self.stream.codec_context.pix_fmt), shown)
         # Encoders read these from each picture.
         marks = [f"setparams=field_mode={_FIELD_MODES[info.field_order]}"] if info.field_order in _FIELD_MODES else []
         if codec == "ffv1" and shown.pixel_aspect != 1:

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -34,6 +35,9 @@ class Pipe:
     stream. A suspended generator resumes inside its own `try`, so no interrupt can slip past the one here.
     """
 
+    read: Callable[[int], bytes]  # it has one of the two
+    write: Callable[[bytes], object]
+
     def __init__(self, method: str, call: Callable[[Any], Any]) -> None:
         self._failures: list[BaseException] = []
         self.bytes_passed = 0  # to a reader
@@ -59,6 +63,11 @@ class Pipe:
             raise self._failures.pop()
 
 
+def fraction(ratio: av.AVRational) -> Fraction:
+    """PyAV's ratios have 32-bit terms and cannot be rounded. One that is not set gives 0."""
+    return Fraction(ratio.num, ratio.den) if ratio else Fraction(0)
+
+
 def open_input(
     source: Path | BinaryIO, stack: ExitStack, probing: dict[str, str] | None = None
 ) -> tuple[InputContainer, Pipe | None]:
@@ -76,7 +85,6 @@ def open_input(
             "r",
             container_options=options | (probing or {}),
             options={"max_pixels": str(MAX_FRAME_PIXELS)},
-            metadata_errors="replace",
         )
     except MemoryError:
         raise

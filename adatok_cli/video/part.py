@@ -84,7 +84,7 @@ class Part:
         counts: Counter[int] = Counter()
         if len(videos) > 1:
             for total, packet in enumerate(self._peek(lambda: any(counts[v.index] <= MOST_STILLS for v in videos))):
-                counts[packet.stream.index] += packet.stream in videos
+                counts[packet.stream_index] += packet.stream in videos
                 if counts.total() >= _MOST_PACKETS_AHEAD or total >= 10 * _MOST_PACKETS_AHEAD:
                     break
         return counts

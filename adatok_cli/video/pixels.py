@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import cast
 
 import av
+import av.filter
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 

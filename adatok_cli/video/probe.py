@@ -12,7 +12,7 @@ import av
 
 from adatok_cli.core.errors import VideoError
 from adatok_cli.core.media import MAX_FRAME_PIXELS, FrameShape
-from adatok_cli.video.ffmpeg import open_input
+from adatok_cli.video.ffmpeg import fraction, open_input
 from adatok_cli.video.images import numbered_images
 from adatok_cli.video.source import DEFAULT_RATE
 from adatok_cli.video.streams import choose_video
@@ -33,13 +33,14 @@ def probe(source: Path | BinaryIO, most_frames: int | None) -> Extent | None:
             stack.callback(source.seek, source.tell())
         container, _ = open_input(BytesIO(images[0].read_bytes()) if images else source, stack)
         video = choose_video(container)
-        bits = max((component.bits for component in video.format.components), default=8) if video.format else 8
-        shape = FrameShape(video.width, video.height, bits)
+        decoder = video.codec_context
+        bits = max((component.bits for component in decoder.format.components), default=8) if decoder.format else 8
+        shape = FrameShape(decoder.width, decoder.height, bits)
         if shape.width * shape.height > MAX_FRAME_PIXELS:
             return None
         if images:
             return Extent(shape, len(images), None)
-        rate = video.average_rate or video.guessed_rate or DEFAULT_RATE
+        rate = fraction(video.average_rate or video.guessed_rate) or DEFAULT_RATE
         frames = video.frames or float((container.duration or 0) * rate / av.time_base)
         packets = (packet for packet in container.demux(video) if packet.size)
         return Extent(shape, frames or sum(1 for _ in islice(packets, most_frames)), rate)

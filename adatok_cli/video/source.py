@@ -14,6 +14,7 @@ from adatok_cli.video.attachments import attachments_of
 from adatok_cli.video.clock import VIDEO, Clock, Read
 from adatok_cli.video.damage import Damage, LeadIn
 from adatok_cli.video.demux import Demuxer
+from adatok_cli.video.ffmpeg import fraction
 from adatok_cli.video.streams import prepare_decoder
 from adatok_cli.video.timeline import Item, Timed
 from adatok_cli.video.tracks import side_data_of
@@ -40,8 +41,8 @@ class FileSource:
         self.video = cast(av.VideoStream, self._part.video)
         self.tracks = tuple(demuxer.tracks)
         self.attachments = attachments_of(self.container, self._part.covers)
-        self.time_base = self.video.time_base or 1 / DEFAULT_RATE
-        self.frame_rate = self.video.guessed_rate or self.video.average_rate or DEFAULT_RATE
+        self.time_base = fraction(self.video.time_base) or 1 / DEFAULT_RATE
+        self.frame_rate = fraction(self.video.guessed_rate or self.video.average_rate) or DEFAULT_RATE
         self.is_pipe = demuxer.is_pipe and bool(self._part.pipe)
         # Each thread delays a frame, and what a live source has sent must soon be on disk.
         self._threads = min(threads, max(1, int(self.frame_rate))) if self.is_pipe else threads
@@ -80,7 +81,7 @@ class FileSource:
         self._jump(max(seconds - _LONGEST_CUE_SECONDS, self.start_seconds))
         packets = (packet for packet in self._part.packets if isinstance(packet, av.Packet))
         earlier = takewhile(lambda p: p.stream is not self.video or (p.pts or 0) * p.time_base < seconds, packets)
-        return {packet.pos: packet for packet in earlier if packet.stream.type == "subtitle"}
+        return {packet.pos: packet for packet in earlier if packet.stream and packet.stream.type == "subtitle"}
 
     def _jump(self, seconds: Fraction) -> None:
         self._part.seek(int(seconds / self.time_base))

@@ -32,7 +32,8 @@ def choose_video(container: InputContainer, counts: Mapping[int, int] | None = N
 
     def rank(stream: av.VideoStream) -> tuple[int, bool, int]:
         pictures = min(max(stream.frames, (counts or {}).get(stream.index, 0)), MOST_STILLS + 1)
-        return pictures, Disposition.default in stream.disposition, stream.width * stream.height
+        decoder = stream.codec_context
+        return pictures, Disposition.default in stream.disposition, decoder.width * decoder.height
 
     return max(playable, key=rank)
 

@@ -15,6 +15,7 @@ from adatok_cli.core.media import Packet, SoundForm, Track
 from adatok_cli.video.conversion import SoundConverter, add_sound_encoder, encoder_to_follow
 from adatok_cli.video.data import GOPRO, RENAMEABLE, add_data_stream
 from adatok_cli.video.describe import kept_tags
+from adatok_cli.video.ffmpeg import fraction
 from adatok_cli.video.forms import decoder_for
 from adatok_cli.video.streams import codec_of
 
@@ -38,7 +39,7 @@ _NAMES_ITS_CHANNELS = {"ac3", "eac3", "dts", "mp2", "mp3"}  # in each packet, an
 
 def describe_track(stream: Stream, first_packet: bytes, form: SoundForm | None) -> Track:
     """`form` is that of a sound track's first packet."""
-    codec, time_base = codec_of(stream), cast(Fraction, stream.time_base)
+    codec, time_base = codec_of(stream), fraction(stream.time_base)
     tags, disposition = kept_tags(stream.metadata), int(stream.disposition)
     if stream.type == "data":  # programs that read a camera's sensors find the track by its handler
         handler = {name: value for name, value in stream.metadata.items() if name == "handler_name"}
@@ -74,12 +75,15 @@ class TrackWriter:
         elif (template := _template(track)) and self._can_copy(template):
             self._stream = output.add_stream_from_template(template)
             if track.kind == "audio":  # a setup counts the channels, but may not name them
-                self._stream.sample_rate, self._stream.layout = track.sample_rate, track.layout
+                parameters = self._stream.codec_context
+                parameters.sample_rate, parameters.layout = track.sample_rate, track.layout
         else:
             self._start_converting()
         if self._stream is not None:
             is_sound = track.kind == "audio"
-            self._stream.time_base = Fraction(1, self._stream.sample_rate) if is_sound else track.time_base
+            self._stream.time_base = (
+                Fraction(1, self._stream.codec_context.sample_rate) if is_sound else track.time_base
+            )
             self._stream.metadata.update(track.tags)
             self._stream.disposition = track.disposition & ~Disposition.attached_pic
 
@@ -149,7 +153,7 @@ class TrackWriter:
 
     def _write_sound(self, packet: Packet) -> None:
         if not self._converter and self._is_unforeseen(packet):
-            if encoder := encoder_to_follow(self._track, self._stream.extradata):
+            if encoder := encoder_to_follow(self._track, self._stream.codec_context.extradata):
                 self._converter = SoundConverter(encoder)
                 self._note(f"{self._name} changes along the way, and from there is converted to the form it began in")
             else:
@@ -164,7 +168,7 @@ class TrackWriter:
                 self._decoder, self._form = _decoder_for(self._track, packet.form), packet.form
             self._convert(self._decode(_coded(packet, self._track)))
             return
-        if self._track.codec == "aac" and self._stream.extradata:
+        if self._track.codec == "aac" and self._stream.codec_context.extradata:
             packet = replace(packet, data=packet.data[_adts_bytes(packet.data) :])
         self._mux(_coded(packet, self._track))
 
@@ -200,7 +204,7 @@ class TrackWriter:
     def _mux(self, packet: av.Packet) -> None:
         packet.stream = self._stream
         if packet.pts is not None:
-            packet.rescale_ts(av.AVRational(*self._stream.time_base.as_integer_ratio()))
+            packet.rescale_ts(self._stream.time_base)
             # Muxers refuse times that stand still or step back, as those of real recordings sometimes do.
             packet.pts = packet.dts = packet.pts if self._last_dts is None else max(packet.pts, self._last_dts + 1)
             self._last_dts = packet.dts
@@ -223,7 +227,7 @@ def _template(track: Track) -> Stream | None:
     if not track.setup:
         return None
     options = {"format_whitelist": ",".join(_SETUP_FORMATS), "protocol_whitelist": "none"}
-    streams = av.open(BytesIO(track.setup), "r", container_options=options, metadata_errors="replace").streams
+    streams = av.open(BytesIO(track.setup), "r", container_options=options).streams
     if len(streams) != 1 or streams[0].type != track.kind or streams[0].codec_context is None:
         raise VideoError(f"the description of its {track.kind} track is not valid; encode the source again")
     return streams[0]
@@ -231,7 +235,7 @@ def _template(track: Track) -> Stream | None:
 
 def _decoder_for(track: Track, form: SoundForm | None) -> Any:
     if not form and (template := _template(track)):
-        decoder = template.codec_context
+        decoder = cast(av.CodecContext, template.codec_context)
     elif track.kind == "audio":
         decoder = decoder_for(form or SoundForm(track.codec, track.sample_rate, track.layout))
     elif (decoder := av.CodecContext.create(track.codec, "r")).type != track.kind:

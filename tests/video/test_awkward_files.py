@@ -230,9 +230,11 @@ def test_interlacing_is_named_and_its_flag_kept(tmp_path, fields, order, suffix)
     assert read(target)[0].info.field_order == order
 
 
-def test_tags_that_are_not_utf8_do_not_stop_the_file(tmp_path):
-    reader, frames = read(make_clip(tmp_path / "a.avi", 2, codec="mpeg4", extras=[tags(title="caf\udce9")]))
-    assert (reader.info.tags["title"], len(frames)) == ("caf\ufffd", 2)
+def test_tags_that_are_not_utf8_keep_their_bytes(tmp_path):
+    source = make_clip(tmp_path / "a.avi", 2, codec="mpeg4", extras=[tags(title="caf\udce9")])
+    reader, frames = read(source)
+    assert (reader.info.tags["title"], len(frames)) == ("caf\udce9", 2)
+    assert b"caf\xe9" in round_trip(source, ".mkv")[0].read_bytes()
 
 
 @pytest.mark.parametrize("threads", [1, 2])

@@ -75,7 +75,7 @@ def test_other_containers_can_change_too(tmp_path, name, codec):
         packets = tone(codec, rate=44100, layout="stereo")(output)
         with av.open(io.BytesIO(), "w", "matroska") as other:
             later = tone(codec, rate=32000 + 16000 * (codec == "aac"), start=2, seconds=2)(other)[2:]
-            if config := later[0].stream.extradata:
+            if config := later[0].stream.codec_context.extradata:
                 data = av.packet.PacketSideData(
                     av.packet.packet_sidedata_type_from_literal("new_extradata"), len(config)
                 )
