@@ -3,11 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
-
-Step = TypeVar("Step")
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,7 @@ class Windows:
         return steps + -(steps - 1) % self.multiple
 
 
-def slide(
+def slide[Step](
     steps: Iterable[Step], run: Callable[[list[Step]], list[np.ndarray]], windows: Windows
 ) -> Iterator[np.ndarray]:
     """Yield one result per step. `run` maps a window's steps to as many float arrays, each with time on axis 0."""

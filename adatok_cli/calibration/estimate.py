@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -19,8 +18,6 @@ from adatok_cli.codec.encoder import coding_for
 from adatok_cli.codec.fingerprint import source_size
 from adatok_cli.core.errors import UsageError, blaming
 from adatok_cli.core.settings import EncodeSettings, Goal
-
-Result = TypeVar("Result")
 
 _SWEEP_OCTAVES = range(-3, 5)  # from the backbone's default
 _SEARCHED_CLIPS = 16  # of a set more than twice as large. The others are encoded at the tau that these give
@@ -153,7 +150,7 @@ class Sample:
             vmaf_loss=float(np.average(each.vmaf_loss, weights=each.frames)),
         )
 
-    def _each(self, clips: list[SampledClip], work: Callable[[SampledClip], Result]) -> list[Result]:
+    def _each[Result](self, clips: list[SampledClip], work: Callable[[SampledClip], Result]) -> list[Result]:
         results = []
         for clip in clips:
             with blaming(self._names[clip]):

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from adatok_cli.batch.cluster import run_on_cluster
 from adatok_cli.batch.executors import Executor, Work, run_in_processes, run_in_turn
@@ -24,8 +24,6 @@ from adatok_cli.core.access import File, identity_of
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.settings import Hardware
 from adatok_cli.core.threads import Progress, thread_count
-
-Settings = TypeVar("Settings", bound=Hardware)
 
 
 def gather_inputs(names: Sequence[str] | None, gathering: Gathering, suffixes: Collection[str]) -> list[str]:
@@ -79,7 +77,7 @@ class Batch:
         processes = max(1, min(processes, len(jobs)))
         return cls(jobs, processes, max(1, thread_count(threads) // processes), None, alone)
 
-    def for_jobs(self, settings: Settings) -> Settings:
+    def for_jobs[Settings: Hardware](self, settings: Settings) -> Settings:
         """With each job's threads, and models named as this batch's workers will find them."""
         changes: dict[str, Any] = {"threads": self.threads}
         for setting in ("backbone", "lit") if self.scheduler else ():

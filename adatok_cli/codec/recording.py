@@ -9,11 +9,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from types import FrameType
-from typing import Any, BinaryIO, Self, TypeVar, cast
+from typing import Any, BinaryIO, Self, cast
 
 from adatok_cli.core.errors import VideoError
-
-Item = TypeVar("Item")
 
 STOP_SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name))
 
@@ -55,7 +53,7 @@ class Recording:
         if self._stop:
             raise self._stop from failure
 
-    def until_stopped(self, items: Iterable[Item]) -> Iterator[Item]:
+    def until_stopped[Item](self, items: Iterable[Item]) -> Iterator[Item]:
         """A failure to read more costs nothing that was read before it."""
         try:
             for item in items:

@@ -4,10 +4,9 @@ import io
 import struct
 import threading
 import zlib
+from compression import zstd
 from pathlib import Path
 from typing import BinaryIO
-
-import zstandard
 
 from adatok_cli.container.header import FORMAT_VERSION
 from adatok_cli.core.errors import DamagedFileError, FormatError
@@ -21,12 +20,15 @@ FRAME_OVERHEAD_BYTES = 13  # the least that a checksummed zstd frame adds
 
 _READ_BYTES = 1 << 16
 _MAX_FRAME_HEADER_BYTES = 18
+# RFC 8878, section 3.1.1
+_FRAME_MARK = struct.pack("<I", 0xFD2FB528)
+_HAS_CHECKSUM, _SINGLE_SEGMENT = 1 << 2, 1 << 5  # bits of the descriptor, which follows the mark
 _RLE_BLOCK = 1
 
 
 def compress(content: bytes) -> bytes:
-    # Most content is entropy-coded already, so a higher level would only take longer.
-    return zstandard.ZstdCompressor(level=3, write_checksum=True).compress(content)
+    # Most content is entropy-coded already, so a level above the default would only take longer.
+    return zstd.compress(content, options={zstd.CompressionParameter.checksum_flag: True})
 
 
 def frame_index(content: bytes) -> bytes:
@@ -89,20 +91,23 @@ class Scanner:
 
     def read_content(self, limit_bytes: int) -> bytes:
         """Check and decompress one zstd frame."""
-        if self._bytes(0, 4) != zstandard.FRAME_HEADER:
+        if self._bytes(0, 4) != _FRAME_MARK:
             raise DamagedFileError("a part does not begin where it should")
         self._bytes(0, FRAME_OVERHEAD_BYTES)
         start = self.peek(_MAX_FRAME_HEADER_BYTES)
         try:
-            parameters = zstandard.get_frame_parameters(start)
-            if not parameters.has_checksum or not parameters.content_size:
+            descriptor, size = start[len(_FRAME_MARK)], zstd.get_frame_info(start).decompressed_size
+            if not descriptor & _HAS_CHECKSUM or size == 0:
                 raise DamagedFileError("a part has no checksum or no content")
-            if not 0 < parameters.content_size <= limit_bytes:  # an unstated size reads as the largest number
+            if size is None or size > limit_bytes:
                 raise DamagedFileError(f"a part claims more than the limit of {limit_bytes} bytes")
-            length = self._frame_length(zstandard.frame_header_size(start), parameters.content_size)
-            content = zstandard.ZstdDecompressor().decompress(self._bytes(0, length))
-        except zstandard.ZstdError as error:
+            length = self._frame_length(_frame_header_bytes(descriptor), size)
+            decompressor = zstd.ZstdDecompressor()
+            content = decompressor.decompress(self._bytes(0, length), max_length=size + 1)  # the size is only a claim
+        except zstd.ZstdError as error:
             raise DamagedFileError("a part fails its checksum") from error
+        if not decompressor.eof or len(content) != size:
+            raise DamagedFileError("a part is not as long as it claims")
         self._pass(length)
         return content
 
@@ -121,7 +126,7 @@ class Scanner:
         """Move on by at least a byte, to what looks like a segment or the index. False at the end of the file."""
         self._pass(1)
         while len(window := self.peek(_READ_BYTES)) >= 4:
-            if found := [at for mark in (zstandard.FRAME_HEADER, INDEX_MARK) if (at := window.find(mark)) >= 0]:
+            if found := [at for mark in (_FRAME_MARK, INDEX_MARK) if (at := window.find(mark)) >= 0]:
                 self._pass(min(found))
                 return True
             self._pass(len(window) - 3)
@@ -158,6 +163,12 @@ class Scanner:
         self.checksum = zlib.crc32(passed, self.checksum)
         self.position += len(passed)
         del self._buffer[:count]
+
+
+def _frame_header_bytes(descriptor: int) -> int:
+    """Of a zstd frame that states its size: mark, descriptor, window, dictionary and size."""
+    window_bytes = 0 if descriptor & _SINGLE_SEGMENT else 1
+    return len(_FRAME_MARK) + 1 + window_bytes + (0, 1, 2, 4)[descriptor & 3] + (1 << (descriptor >> 6))
 
 
 def is_token_file(path: Path) -> bool:

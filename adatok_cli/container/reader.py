@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO, Self, TypeVar
+from typing import BinaryIO, Self
 
 from adatok_cli.container import records
 from adatok_cli.container.framing import INDEX_MARK, Scanner, Source, unreadable
@@ -17,7 +17,6 @@ from adatok_cli.container.segment import Segment, SegmentLayout
 from adatok_cli.core.errors import DamagedFileError, UsageError
 
 TokenFile = Path | bytes | BinaryIO
-Record = TypeVar("Record")
 
 
 class LocatedDamageError(DamagedFileError):
@@ -156,7 +155,7 @@ class ContainerReader:
         return LocatedDamageError.after(f"{order.next_frame} frames{seconds}", error)
 
 
-def _parse(kind: type[Record], content: bytes) -> Record:
+def _parse[Record](kind: type[Record], content: bytes) -> Record:
     cursor = Cursor(content)
     record = records.unpack(kind, cursor)
     cursor.finish()

@@ -10,15 +10,13 @@ from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from adatok_cli.container.numbers import Cursor, blob, column, signed, unsigned
 from adatok_cli.core.declaring import stored_fields
 from adatok_cli.core.errors import DamagedFileError, FormatError, UsageError
-
-Record = TypeVar("Record")
 
 
 class _Form(NamedTuple):
@@ -33,7 +31,7 @@ def pack(record: object) -> bytes:
     return _form(kind).pack(record)
 
 
-def unpack(kind: type[Record], cursor: Cursor) -> Record:
+def unpack[Record](kind: type[Record], cursor: Cursor) -> Record:
     annotation: Any = kind
     return _form(annotation).unpack(cursor)
 

@@ -3,9 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
-
-Value = TypeVar("Value")
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class Spelling:
         return self.names.split()[-1]
 
 
-def setting(default: Value, *spellings: Spelling, flag: int | None = None) -> Value:
+def setting[Value](default: Value, *spellings: Spelling, flag: int | None = None) -> Value:
     """A field that a command takes under one of `spellings`. `flag` is its place in a record that files store."""
     return dataclasses.field(default=default, metadata={"spellings": spellings, "flag": flag})
 
@@ -39,7 +37,7 @@ def stored_fields(record: Any) -> list[dataclasses.Field]:
     return sorted(dataclasses.fields(record), key=lambda field: field.metadata.get("flag") or 0)
 
 
-def taken_from(source: object, kind: type[Value], **others: Any) -> Value:
+def taken_from[Value](source: object, kind: type[Value], **others: Any) -> Value:
     """A `kind` with every setting that `source` has too."""
     record: Any = kind
     shared = {

@@ -6,12 +6,10 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from adatok_cli.core.errors import UsageError
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Progress = Callable[[int, int | None], None]  # frames done, frames expected
 
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
@@ -49,7 +47,9 @@ class Workers:
     def submit(self, function: Callable[..., Any], *args: Any) -> Future:
         return self._pool.submit(function, *args) if self._pool else self.after((), lambda _: function(*args))
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
+    def map[Item, Result](
+        self, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+    ) -> Iterator[Result]:
         """Results in order, with up to `ahead` more under way."""
         pending: deque[Future[Result]] = deque()
         for item in items:
@@ -87,7 +87,7 @@ class Workers:
 
 
 @contextmanager
-def prefetch(items: Iterable[Item], depth: int) -> Iterator[Iterator[Item]]:
+def prefetch[Item](items: Iterable[Item], depth: int) -> Iterator[Iterator[Item]]:
     """Compute up to `depth` items ahead in a thread; errors arrive in order. At depth 0 there is no thread.
 
     Leaving waits for the item in hand, so use depth 0 where that could be for ever, as on a pipe.

@@ -7,15 +7,12 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import wraps
 from threading import RLock
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
-
-Arguments = ParamSpec("Arguments")
-Item = TypeVar("Item")
 
 # Work on MPS from two threads at once kills the process (pytorch/pytorch#197805).
 DEVICE_LOCKS = {"mps": RLock()}
@@ -39,7 +36,9 @@ def working_on(device: torch.device) -> Iterator[None]:
         yield
 
 
-def with_plain_settings(stage: Callable[Arguments, Generator[Item, None, None]]) -> Callable[Arguments, Iterator[Item]]:
+def with_plain_settings[**Arguments, Item](
+    stage: Callable[Arguments, Generator[Item, None, None]],
+) -> Callable[Arguments, Iterator[Item]]:
     """For a generator that also works on CPU tensors. Between its items, the caller has its own settings."""
 
     @wraps(stage)

@@ -66,4 +66,6 @@ def encoder_to_follow(track: Track, extradata: bytes | None) -> av.AudioCodecCon
     encoder.sample_rate, encoder.layout, encoder.time_base = rate, f"{channels}c", Fraction(1, rate)
     encoder.format = next(iter(encoder.codec.audio_formats or ()))
     encoder.bit_rate = min(_BITS_PER_SECOND_PER_CHANNEL * channels, 160_000 if rate < 32000 else 640_000)
+    if track.codec == "mp3":  # at a constant rate above 128 kbit/s, the LAME in PyAV 19 fails when it is flushed
+        encoder.options = {"abr": "1"}
     return encoder

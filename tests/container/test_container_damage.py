@@ -1,8 +1,8 @@
 import tracemalloc
+from compression import zstd
 from dataclasses import replace
 
 import pytest
-import zstandard
 from synthetic import SPEC, Pipe, file_parts, opaque_spans, plain_header, video_info
 
 from adatok_cli.container import records
@@ -104,7 +104,7 @@ def test_what_is_not_understood_is_named(data, named):
 
 
 def test_an_unknown_segment_flag_is_named():
-    content = zstandard.decompress(SEGMENTS[0])
+    content = zstd.decompress(SEGMENTS[0])
     with pytest.raises(FormatError, match="flag 6 of a segment"):
         summarize(HEAD + compress(content[:3] + bytes([content[3] | 64]) + content[4:]) + INDEX)
 
@@ -135,17 +135,30 @@ def test_frames_past_the_limit_are_refused_when_reading_and_writing(width, heigh
 
 def test_parts_that_would_decompress_past_their_limits_are_refused_in_little_memory():
     many_tags = records.pack(plain_header(video_info(tags={str(number): "" for number in range(70_000)})))
+    flags = zstd.CompressionParameter
     bombs = [
         OPENING + compress(bytes(MAX_HEADER_BYTES + 1)),
         OPENING + compress(many_tags),
         HEAD + compress(bytes(plain_header().max_segment_bytes + 1)) + INDEX,
-        HEAD + zstandard.ZstdCompressor(write_checksum=True, write_content_size=False).compress(bytes(1 << 26)),
+        HEAD + zstd.compress(bytes(1 << 26), options={flags.checksum_flag: True, flags.content_size_flag: False}),
         HEAD + INDEX[:4] + b"\xff\xff\xff\x7f",
     ]
     tracemalloc.start()
     for bomb in bombs:
         with pytest.raises(DamagedFileError, match="limit"):
             summarize(bomb)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < 4 << 20
+
+
+def test_a_part_that_holds_more_than_it_claims_is_refused_in_little_memory():
+    honest = compress(bytes(1 << 26))
+    liar = honest[:6] + (1 << 16).to_bytes(4, "little") + honest[10:]
+    assert zstd.get_frame_info(liar).decompressed_size == 1 << 16
+    tracemalloc.start()
+    with pytest.raises(DamagedFileError, match="a part"):
+        ContainerReader(OPENING + liar)
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak_bytes < 4 << 20

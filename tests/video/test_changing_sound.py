@@ -35,7 +35,8 @@ def assert_all_plays(target, parts=2):
 
 def sound_of(path):
     with av.open(str(path)) as container:
-        return container.streams.audio[0].rate, container.streams.audio[0].channels
+        decoder = container.streams.audio[0].codec_context
+        return decoder.sample_rate, decoder.channels
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv", ".webm"])

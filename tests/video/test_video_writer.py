@@ -154,7 +154,7 @@ def test_each_codec_can_be_chosen_and_prints_nothing(tmp_path, codec, capfd):
     target, _ = round_trip(make_clip(tmp_path / "a.mp4", 3), ".mkv", writing={"codec": codec})
     assert_shows(pictures(target), range(3))
     with av.open(str(target)) as container:
-        assert container.streams.video[0].codec.canonical_name == codec
+        assert container.streams.video[0].codec_context.codec.canonical_name == codec
     assert capfd.readouterr() == ("", "")
 
 
