@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import nn
+from torch.jit._serialization import load as load_torchscript  # torch no longer exports it
 
 from adatok_cli.core.device import resolve_device
 from adatok_cli.core.errors import WeightsError
@@ -76,4 +77,4 @@ def _load(path: Path, device: torch.device) -> nn.Module:
     if hashlib.sha256(data).hexdigest() != I3D_SHA256:
         raise WeightsError(f"{path} is not the I3D that FVD is built on; {remedy}")
     with working_on(device), warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
-        return torch.jit.load(io.BytesIO(data), map_location=device).eval()
+        return load_torchscript(io.BytesIO(data), map_location=device).eval()

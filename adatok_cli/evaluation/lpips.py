@@ -1,6 +1,7 @@
 """LPIPS 0.1 on VGG-16, from torchmetrics, which ships its authors' linear layers."""
 
 from functools import cache
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from adatok_cli.core.torch_guards import building, working_on
 
 VGG_REPOSITORY, VGG_FILE = "timm/vgg16.tv_in1k", "model.safetensors"
 VGG_HASH = "441a19f14162bd75"  # of its convolutions: the linear layers were fitted to these and no others
+LINEAR_LAYERS = "functional/image/lpips_models/vgg.pth"  # in torchmetrics
 LEAST_SIDE_PIXELS = 16  # it halves a picture four times
 
 
@@ -48,7 +50,11 @@ def _load(vgg: Path | None, device: torch.device) -> nn.Module:
         raise WeightsError(f'it needs more packages ({error}); run: pip install "adatok[lpips]"') from error
     convolutions = _convolutions(vgg or _from_hub())
     with building():
-        network = _NoTrainLpips(net="vgg", pnet_rand=True)
+        network = _NoTrainLpips(net="vgg", pnet_rand=True, pretrained=False)
+        # torchmetrics' own load fails, as its file is too old for `weights_only`. It is trusted as its code is.
+        with files("torchmetrics").joinpath(LINEAR_LAYERS).open("rb") as file:
+            linear = torch.load(file, map_location="cpu", weights_only=False)
+        network.lins.load_state_dict({name.removeprefix("lin"): tensor for name, tensor in linear.items()})
         # Its slices keep torchvision's numbers: slice2.5.weight is features.5.weight.
         names = network.net.state_dict()
         network.net.load_state_dict({name: convolutions["features." + name.partition(".")[2]] for name in names})

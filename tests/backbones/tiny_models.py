@@ -113,7 +113,8 @@ class _Traceable(nn.Module):
 def save_cosmos(folder, tensors, poolings=((1, 2, 2),)):
     for file, parts in (("encoder.jit", ("encoder", "quant")), ("decoder.jit", ("decoder", "post"))):
         half = _Traceable({name: tensor for name, tensor in tensors.items() if name.startswith(parts)}, poolings)
-        torch.jit.save(torch.jit.trace(half, torch.zeros(1, 1, 2, 2, 2), check_trace=False), folder / file)
+        # torch no longer exports its tracer, which wrote the released files.
+        torch.jit._trace.trace(half, torch.zeros(1, 1, 2, 2, 2), check_trace=False).save(str(folder / file))
     return str(folder)
 
 
