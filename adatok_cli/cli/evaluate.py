@@ -1,9 +1,7 @@
 """adatok evaluate"""
 
-import csv
-import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,7 +13,8 @@ from adatok_cli.batch.outcome import Outcome
 from adatok_cli.batch.settings import BatchSettings
 from adatok_cli.cli import options
 from adatok_cli.cli.batches import Batch, gather_inputs, opened, refuse_printing_into
-from adatok_cli.cli.console import complain, csv_cell, emit_json, emit_table
+from adatok_cli.cli.console import complain, emit_json
+from adatok_cli.cli.evaluate_tables import csv_writer, print_table
 from adatok_cli.cli.report import Report
 from adatok_cli.cli.runtime import prepare_run
 from adatok_cli.core.access import model_files
@@ -23,24 +22,10 @@ from adatok_cli.core.coding import check_tau
 from adatok_cli.core.declaring import taken_from
 from adatok_cli.core.errors import UsageError, WeightsError
 from adatok_cli.core.output import check_target
-from adatok_cli.core.settings import DecodeSettings, EncodeSettings, Goal, Hardware, Refilling
+from adatok_cli.core.settings import DecodeSettings, EncodeSettings, Goal, Hardware
 from adatok_cli.core.text import counted
 from adatok_cli.core.values import parse_keep_rate
 from adatok_cli.evaluation.rows import Filling, Row, Sweep, mean_row
-
-CSV_COLUMNS = ("input", "status", *(each.name for each in fields(Row) if each.name != "features"), "error")
-COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "tau": ("tau", "{:.4g}".format),
-    "fill": ("fill", str),
-    "keep_rate": ("kept", "{:.1%}".format),
-    "bits_per_pixel": ("bits/pixel", "{:.4f}".format),
-    "psnr_db": ("PSNR", "{:.2f}".format),
-    "gain_db": ("over copy", "{:+.2f}".format),
-    "ssim": ("SSIM", "{:.4f}".format),
-    "lpips": ("LPIPS", "{:.4f}".format),
-    "fvd": ("FVD", "{:.1f}".format),
-    "allocation_seconds": ("choosing", lambda seconds: f"{1000 * seconds:,.1f} ms"),
-}
 
 _sweep = partial(Option, rich_help_panel="Sweep", show_default=False)
 _scores = partial(Option, rich_help_panel="Scores", show_default=False)
@@ -59,6 +44,12 @@ def evaluate(
     fills: Annotated[
         list[Filling] | None, _sweep("--fill", metavar="copy|linear|lit", help="Repeatable. Default: all three.")
     ] = None,
+    lits: Annotated[
+        list[str] | None, _sweep("--lit", metavar="small|paper|FILE", help="Repeat for a row with each.")
+    ] = None,
+    every: Annotated[
+        int, _scores(metavar="N", min=1, help="Score one frame in N; an image model decodes no others.")
+    ] = 1,
     no_lpips: Annotated[bool, _scores("--no-lpips", help="Leave out LPIPS, which is slow on a CPU.")] = False,
     vgg: Annotated[Path | None, _scores(metavar="FILE", help="VGG-16 for LPIPS. Default: from the hub.")] = None,
     i3d: Annotated[Path | None, _scores(metavar="FILE", help="Measure FVD with this i3d_torchscript.pt.")] = None,
@@ -68,7 +59,6 @@ def evaluate(
     as_csv: Annotated[bool, Option("--csv", help="Print the rows as CSV.")] = False,
     *,
     settings: Annotated[EncodeSettings, options.Without("tau", "goal", "audio")],
-    refilling: Annotated[Refilling, options.Only("lit")],
     batching: Annotated[BatchSettings, options.Only("filelist", "recursive", "jobs", "shard", "scheduler")],
     force: options.Force = False,
     json: options.Json = False,
@@ -83,24 +73,30 @@ def evaluate(
         raise UsageError("give --json or --csv, not both")
     if vgg and no_lpips:
         raise UsageError("--vgg is for LPIPS; leave it out, or leave out --no-lpips")
+    if i3d and every > 1:
+        raise UsageError("FVD needs every frame; leave out --every, or leave out --i3d")
+    if lits and fills and Filling.lit not in fills:
+        raise UsageError("--lit is for --fill lit; add that, or leave out --lit")
     for tau in taus or ():
         check_tau(tau)
     points = [*(taus or ()), *(Goal("keep_rate", parse_keep_rate(rate)) for rate in keep_rates or ())]
     names = gather_inputs(videos, batching, VIDEO_SUFFIXES)
     if PIPE in names:
         raise UsageError("evaluate reads a video many times, so it cannot take a pipe; name a file")
-    refuse_printing_into(models := model_files(settings.backbone, refilling.lit, vgg, i3d))
+    refuse_printing_into(models := model_files(settings.backbone, *(lits or ()), vgg, i3d))
     sources = [Path(name) for name in names]
     if plot:
         check_target(plot, force=True, also_read=[opened(batching.filelist), *models])
         check_plot_target(plot, force=force, inputs=sources)
     batch = Batch.plan(names, None, None, batching, threads=settings.threads, json=json)
-    hardware = vars(taken_from(settings, Hardware))
+    decoding = DecodeSettings(backbone=settings.backbone, **vars(taken_from(settings, Hardware)))
     sweep = Sweep(
         batch.for_jobs(replace(settings, audio=False)),
-        batch.for_jobs(DecodeSettings(lit=refilling.lit, backbone=settings.backbone, **hardware)),
+        batch.for_jobs(decoding),
         tuple(dict.fromkeys(points)) or (None,),
         tuple(fill for fill in Filling if not fills or fill in fills),
+        tuple(dict.fromkeys(batch.for_jobs(replace(decoding, lit=lit)).lit for lit in lits or ())) or (None,),
+        every,
         lpips=not no_lpips,
         vgg=vgg and vgg.absolute(),
         i3d=i3d and i3d.absolute(),
@@ -109,7 +105,7 @@ def evaluate(
     why_no_lpips = _load_scores(sweep, batch)
     sweep = replace(sweep, lpips=sweep.lpips and not why_no_lpips)
 
-    report = _Rows(json=False, write=emit_json if json else _csv_writer() if as_csv else None)
+    report = _Rows(json=False, write=emit_json if json else csv_writer() if as_csv else None)
     work = partial(evaluate_job, sweep=sweep)
     check = partial(_load_backbone, sweep, batch)
     code = batch.run(
@@ -123,7 +119,7 @@ def evaluate(
             needs = "at least two pieces of 16 frames" if i3d else "I3D's weights; name them with --i3d"
             complain(f"FVD is left out: it needs {needs}")
         if not report.write:
-            _print_table([*clips.items(), ("mean", means)] if len(clips) > 1 else [(name, means) for name in clips])
+            print_table([*clips.items(), ("mean", means)] if len(clips) > 1 else [(name, means) for name in clips])
         elif means[0].fvd is not None:
             for row in means:
                 report.write({"input": None, "status": "ok", **row.facts(), "notices": []})
@@ -174,27 +170,5 @@ class _Rows(Report):
                 self.write(replace(outcome, facts=facts).as_record())
 
 
-def _csv_writer() -> Callable[[dict[str, Any]], object]:
-    table = csv.DictWriter(sys.stdout, CSV_COLUMNS, extrasaction="ignore", lineterminator="\n")
-    table.writeheader()
-    return lambda record: table.writerow({column: csv_cell(value) for column, value in record.items()})
-
-
 def _describe(outcome: Outcome) -> str:
     return f"{outcome.input}: measured {counted(len(outcome.facts['rows']), 'row')}"
-
-
-def _print_table(clips: Sequence[tuple[str, list[Row]]]) -> None:
-    records: list[dict[str, Any]] = []
-    for name, rows in clips:
-        copy_db = None
-        for row in rows:  # at each tau, copy comes first
-            copy_db = row.psnr_db if row.fill == Filling.copy else copy_db
-            gain_db = None if copy_db is None or row.fill == Filling.copy else row.psnr_db - copy_db
-            records.append({"input": name, "gain_db": gain_db, **row.facts()})
-    shown = {key: column for key, column in COLUMNS.items() if any(record[key] is not None for record in records)}
-    lines = [
-        [record["input"], *("" if record[key] is None else show(record[key]) for key, (_, show) in shown.items())]
-        for record in records
-    ]
-    emit_table([["clip", *(heading for heading, _ in shown.values())], *lines])

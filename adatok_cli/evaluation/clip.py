@@ -33,7 +33,7 @@ def evaluate_clip(source: Path, sweep: Sweep, progress: Progress) -> tuple[list[
     if is_pipe(source):
         raise UsageError("evaluate reads a video many times, so it cannot take a pipe; name a file")
     backbone = load_backbone(sweep.encoding.backbone, sweep.encoding.device)
-    passes, rows = 2 + len(sweep.points) * len(sweep.fills), []
+    passes, rows = 2 + len(sweep.points) * len(sweep.variants), []
     with tempfile.TemporaryDirectory(prefix="adatok-") as folder, tempfile.TemporaryFile() as latents:
         # lite's latents are as quick to make again as to read back.
         store = LatentStore(latents, 0 if isinstance(backbone, Invertible) else math.inf)
@@ -41,34 +41,37 @@ def evaluate_clip(source: Path, sweep: Sweep, progress: Progress) -> tuple[list[
         whole = replace(sweep.encoding, tau=0, reference=None, exact=True)
         ceiling = encoder.encode(whole, lambda done, expected: progress(done, expected and expected * passes))
         frames = done = ceiling.result.summary.frames
+        if not any(map(sweep.scores_frame, range(frames))):
+            raise UsageError(f"has too few frames for --every {sweep.every} to score one; give {frames} or less")
         notices = list(ceiling.result.notices)
 
         def on_frame() -> None:
             nonlocal done
             progress(done := done + 1, frames * passes)
 
-        def add_row(trial: _Trial, fill: Filling, target: float | None) -> None:
+        def add_row(trial: _Trial, fill: Filling, lit: str | None, target: float | None) -> None:
             summary = trial.result.summary
             row = Row(
                 tau=summary.header.coding.tau,
                 target_keep_rate=target,
                 fill=fill.value,
+                lit=lit,
                 keep_rate=summary.keep_rate,
                 bits_per_pixel=summary.bits_per_pixel,
                 allocation_seconds=trial.allocation_seconds,
-                **score(source, trial.file, fill, sweep, on_frame),
+                **score(source, trial.file, fill, lit, sweep, on_frame),
             )
             rows.append(replace(row, fill=CEILING, allocation_seconds=0.0) if trial is ceiling else row)
 
-        add_row(ceiling, Filling.copy, None)
+        add_row(ceiling, Filling.copy, None, None)
         ceiling.file.unlink()
         for point in sweep.points:
             if isinstance(point, Goal):
                 trial, target = encoder.encode_keeping(point, sweep.encoding, notices), point.value
             else:
                 trial, target = encoder.encode(replace(sweep.encoding, tau=point)), None
-            for fill in sweep.fills:
-                add_row(trial, fill, target)
+            for fill, lit in sweep.variants:
+                add_row(trial, fill, lit, target)
             trial.file.unlink()
     return rows, tuple(notices)
 

@@ -26,9 +26,20 @@ class Sweep:
     decoding: DecodeSettings
     points: tuple[float | Goal | None, ...]  # a tau, a keep rate to find one for, or None for the default tau
     fills: tuple[Filling, ...]
+    lits: tuple[str | None, ...] = (None,)  # as `--lit` names them; None for the default
+    every: int = 1  # one frame in so many is scored
     lpips: bool = False
     vgg: Path | None = None  # None for the hub's
     i3d: Path | None = None  # None for no FVD
+
+    @property
+    def variants(self) -> list[tuple[Filling, str | None]]:
+        """The fill and the LIT of each row at one point."""
+        return [(fill, lit) for fill in self.fills for lit in (self.lits if fill == Filling.lit else [None])]
+
+    def scores_frame(self, number: int) -> bool:
+        """The middle one of each `every`: the first frame is kept whole, so it would tell nothing of a fill."""
+        return number % self.every == self.every // 2
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,7 @@ class Row:
     tau: float
     target_keep_rate: float | None
     fill: str
+    lit: str | None
     keep_rate: float
     bits_per_pixel: float
     psnr_db: float
@@ -47,6 +59,10 @@ class Row:
     fvd: float | None = None  # of a set of clips, so only in a mean
     # [2, pieces, features]: what FVD needs of the source and of the decoded frames.
     features: np.ndarray | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def label(self) -> str:
+        return f"{self.fill} {self.lit}" if self.lit else self.fill
 
     def facts(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "features"}

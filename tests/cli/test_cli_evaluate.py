@@ -44,6 +44,25 @@ def test_a_clip_goes_through_the_encoder_once(adatok, clip, tmp_path):
     assert found["keep_rate"] == pytest.approx(0.5, abs=0.02)
 
 
+def test_every_scores_the_middle_frames_and_decodes_no_others(adatok, clip, tmp_path):
+    model, passes = save_diffusers("AutoencoderKL", tmp_path / "model"), []
+    decoder = load_backbone(model, "cpu").network.module.decoder
+    options = ("--backbone", model, "--size", "48x32", "--tau", 0, "--exact", "--restart", 0.7, *QUICK, "--json")
+    with decoder.register_forward_hook(lambda _, given, __: passes.append(len(given[0]))):
+        records = adatok("evaluate", clip, *options, "--every", 20).records
+    assert sum(passes) == len(records) == 4
+    tenth = adatok("evaluate", clip, *options, "--start", 1, "--duration", 0.1, "--fill", "copy").records[0]
+    assert [record["psnr_db"] for record in records] == pytest.approx([tenth["psnr_db"]] * 4)
+    assert "too few frames" in adatok("evaluate", clip, "--every", 40, *QUICK, code=2).err
+
+
+def test_each_lit_has_its_row(adatok, clip):
+    sweep = ("--exact", "--tau", 0.06, "--duration", 0.5, "--fill", "lit", *QUICK, "--json")
+    _, small, paper = adatok("evaluate", clip, *sweep, "--lit", "small", "--lit", "paper").records
+    assert (small["lit"], paper["lit"]) == ("small", "paper") and small["psnr_db"] != paper["psnr_db"]
+    assert adatok("evaluate", clip, *sweep, "--lit", "paper").records[1]["psnr_db"] == paper["psnr_db"]
+
+
 def test_a_video_models_padded_last_step_is_not_scored(adatok, clip, tmp_path):
     model = save_diffusers("AutoencoderKLHunyuanVideo", tmp_path / "model")
     part = ("--size", "16x16", "--duration", 1.1, "--restart", 0.7, "--tau", 0, "--exact")
@@ -93,7 +112,7 @@ class StandIn(torch.nn.Module):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_fvd_is_of_all_clips_together(adatok, make_clips, monkeypatch):
-    torch.jit.script(StandIn()).save("i3d.pt")
+    torch.jit._script.script(StandIn()).save("i3d.pt")
     monkeypatch.setattr(fvd, "I3D_SHA256", hashlib.sha256(Path("i3d.pt").read_bytes()).hexdigest())
     clips, sweep = make_clips("a.mp4", "b.mp4"), ("--exact", "--tau", 1000, "--fill", "copy", "--i3d", "i3d.pt")
     *by_clip, ceiling, frozen = adatok("evaluate", *clips, *sweep, *QUICK, "--json").records
@@ -103,7 +122,16 @@ def test_fvd_is_of_all_clips_together(adatok, make_clips, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "words", [["-"], ["a.mp4", "--tau", -1], ["a.mp4", "--json", "--csv"], ["a.mp4", "--keep-rate", 0]]
+    "words",
+    [
+        ["-"],
+        ["a.mp4", "--tau", -1],
+        ["a.mp4", "--json", "--csv"],
+        ["a.mp4", "--keep-rate", 0],
+        ["a.mp4", "--every", 0],
+        ["a.mp4", "--every", 2, "--i3d", "i3d.pt"],
+        ["a.mp4", "--fill", "copy", "--lit", "paper"],
+    ],
 )
 def test_wrong_options_are_refused_before_any_work(adatok, clip, words):
     assert not adatok("evaluate", *words, code=2).out
