@@ -18,11 +18,14 @@ from adatok_cli.codec.encoder import coding_for
 from adatok_cli.codec.fingerprint import source_size
 from adatok_cli.core.errors import UsageError, blaming
 from adatok_cli.core.settings import EncodeSettings, Goal
+from adatok_cli.core.threads import Workers, thread_count
 
 _SWEEP_OCTAVES = range(-3, 5)  # from the backbone's default
 _SEARCHED_CLIPS = 16  # of a set more than twice as large. The others are encoded at the tau that these give
 _NEAR_OCTAVES = 0.4  # over so short a way, a few clips change as the whole set does
 _MOST_PASSES = 3
+_ROUGH_AIMS = 4  # how near the searched clips come to the goal before all the others correct them
+_MOST_SIDE_BY_SIDE = 4  # a fifth of a small clip's encode holds the GIL
 
 
 @dataclass(frozen=True)
@@ -107,11 +110,15 @@ class Sample:
         if len(sources) > 2 * _SEARCHED_CLIPS:
             self._searched = random.Random(0).sample(self.clips, _SEARCHED_CLIPS)  # names may repeat in a pattern
         self._searched_and_all: tuple[Estimate, Estimate] | None = None
+        threads, small = thread_count(settings.threads), [clip for clip in self.clips if clip.is_small]
+        self._side_by_side = max(1, min(threads, len(small), _MOST_SIDE_BY_SIDE))
+        for clip in small:
+            clip.threads = threads // self._side_by_side
 
     def search(self, *, may_widen_to_whole: bool) -> TauSearch:
         """Search on a few windows of a few clips, then correct that by more windows and by all the clips."""
         search = TauSearch(self._goal, self.default_tau)
-        self._settle(search, self.default_tau)
+        self._settle(search, self.default_tau, 1 if self._searched is self.clips else _ROUGH_AIMS)
         found = search.best.tau
         self._each(self.clips, lambda clip: clip.widen(search.best.tau, len(self.clips), to_whole=may_widen_to_whole))
         if self._searched is self.clips:
@@ -134,11 +141,11 @@ class Sample:
         total = self._sum(self._searched, tau)
         return corrected(total, *self._searched_and_all) if self._searched_and_all else total
 
-    def _settle(self, search: TauSearch, first: float) -> None:
+    def _settle(self, search: TauSearch, first: float, aims: float = 1) -> None:
         """Bring the search's points up to date with the corrections, and go on until it lands."""
         for tau in search.points:
             search.add(_point(tau, self.total(tau)))
-        for tau in search.taus(first, self._kind.aim):
+        for tau in search.taus(first, aims * self._kind.aim):
             search.add(self.point(tau))
 
     def _sum(self, clips: list[SampledClip], tau: float) -> Estimate:
@@ -151,11 +158,14 @@ class Sample:
         )
 
     def _each[Result](self, clips: list[SampledClip], work: Callable[[SampledClip], Result]) -> list[Result]:
-        results = []
-        for clip in clips:
+        def blamed(clip: SampledClip) -> Result:
             with blaming(self._names[clip]):
-                results.append(work(clip))
-        return results
+                return work(clip)
+
+        small = [clip for clip in clips if clip.is_small]
+        with Workers(self._side_by_side) as workers:
+            results = dict(zip(small, workers.map(blamed, small, ahead=4 * self._side_by_side), strict=True))
+        return [results[clip] if clip.is_small else blamed(clip) for clip in clips]
 
 
 def _point(tau: float, total: Estimate) -> Point:

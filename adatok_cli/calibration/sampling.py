@@ -16,7 +16,7 @@ from adatok_cli.backbones.protocol import Backbone
 from adatok_cli.calibration.goals import GOAL_KINDS, VMAF_CEILING, GoalKind
 from adatok_cli.calibration.replay import LatentStore, Replay
 from adatok_cli.codec.decoder import FrameDecoder
-from adatok_cli.codec.encoder import RESTART_FRAMES, RESTART_SECONDS, encode_stream, make_header, open_video
+from adatok_cli.codec.encoder import RESTART_FRAMES, RESTART_SECONDS, coding_for, encode_stream, make_header, open_video
 from adatok_cli.codec.runs import spans_from
 from adatok_cli.comparison.scoring import Scores, Video, score
 from adatok_cli.container.reader import ContainerReader
@@ -32,6 +32,7 @@ _SEARCHED_SHARE = 0.005
 _MOST_SEARCHED_WINDOWS = 32
 _ALWAYS_AFFORDABLE_WINDOWS = 48
 _WINDOW_VMAF_EVERY = 5
+_MOST_SMALL_PIXELS = 640 * 480
 _LEAST_VMAF_FRAMES = 100  # of a whole clip, which puts the mean within about 0.2
 
 
@@ -79,7 +80,7 @@ class SampledClip:
             if not (self._frames and self._seconds):  # a recorder's file has no header that says
                 for count, frame in enumerate(reader.frames(), 1):
                     self._frames, self._seconds = count, float((frame.pts + frame.duration) * reader.info.time_base)
-            self.notices = tuple(reader.notices)
+            self.notices, shape = tuple(reader.notices), reader.info.shape
         run_frames = (settings.restart_seconds or RESTART_SECONDS) * self._frames / self._seconds
         run_frames = max(run_frames, 1 if settings.restart_seconds else RESTART_FRAMES)
         self._run_frames = round(min(run_frames, self._frames))
@@ -92,6 +93,10 @@ class SampledClip:
         self._tried: dict[float, list[Estimate]] = {}
         self._measured: dict[tuple[EncodeSettings, float], Estimate] = {}
         self._narrow_and_wide: tuple[Estimate, Estimate] | None = None
+        self.threads = thread_count(settings.threads)
+        # Such a clip cannot keep its threads busy, takes little memory, and needs neither a network nor the store.
+        is_blocks = coding_for(settings, backbone).storage == "blocks"
+        self.is_small = is_blocks and self.is_whole and shape.width * shape.height <= _MOST_SMALL_PIXELS
 
     @property
     def is_whole(self) -> bool:
@@ -154,7 +159,7 @@ class SampledClip:
         return [self._measure(self._settings, tau)]
 
     def _measure(self, window: EncodeSettings, tau: float) -> Estimate:
-        settings, replay = replace(window, tau=tau), self._windows.get(window)
+        settings, replay = replace(window, tau=tau, threads=self.threads), self._windows.get(window)
         with tempfile.TemporaryFile() as file:
             started = time.perf_counter()
             # Seeking to a short window again would cost as much as scoring it.
