@@ -1,6 +1,7 @@
-"""What a file declares about its pictures and PyAV does not expose: crop, chroma siting and each one's pixel aspect.
+"""What a file declares about its pictures: crop, chroma siting and each one's pixel aspect.
 
-FFmpeg knows all three, so it is made to show them: in a header that it writes, and in a size that it scales to.
+PyAV exposes neither a container's crop nor a picture's aspect. FFmpeg is made to show them: in a header that it
+writes, and in a size that it scales to.
 """
 
 import struct
@@ -15,18 +16,13 @@ import av
 
 from adatok_cli.core.media import ChromaSiting
 from adatok_cli.video.ffmpeg import fraction
-from adatok_cli.video.pixels import Filter
+from adatok_cli.video.pixels import CHROMA_LOCATIONS, Filter
 
 # Matroska's element ids.
-_PARENTS = (0x18538067, 0x1654AE6B, 0xAE, 0xE0, 0x55B0)  # Segment, Tracks, TrackEntry, Video, Colour
+_PARENTS = (0x18538067, 0x1654AE6B, 0xAE, 0xE0)  # Segment, Tracks, TrackEntry, Video
 _CROPS = (0x54CC, 0x54DD, 0x54BB, 0x54AA)  # in the order of Crop
-_SITING_ACROSS, _SITING_DOWN = 0x55B7, 0x55B8
-_SITINGS: dict[tuple[bytes, bytes], ChromaSiting] = {
-    (b"\2", b"\2"): "center",
-    (b"\1", b"\1"): "topleft",
-    (b"\2", b"\1"): "top",
-}
-# Of codecs that PyAV will not put in Matroska. Each has only one.
+_SITINGS: dict[int, ChromaSiting] = {location: siting for siting, location in CHROMA_LOCATIONS.items()}
+# Of codecs that have only one, which their decoders may not tell before the first picture.
 _FIXED_SITINGS: dict[str, ChromaSiting] = {"h261": "center", "h263": "center", "flv": "center", "dvvideo": "topleft"}
 _ASPECT_UNIT = 4096  # pixels of width
 
@@ -56,13 +52,13 @@ class Declared:
             fraction(video.sample_aspect_ratio) or Fraction(1),
             fraction(decoder.sample_aspect_ratio) or Fraction(1),
         )
-        if not (header := _header(video, "matroska")):
+        if header := _header(video, "matroska"):
+            found = dict(_elements(header))
+            crop = Crop(*(int.from_bytes(found.get(edge, b"")) for edge in _CROPS))
+        else:
             crop = _clean_aperture(_header(video, "mov", movflags="empty_moov"), decoder.width, decoder.height)
-            return cls(crop, _FIXED_SITINGS.get(decoder.name, "left"), *aspects, has_backdrop=decoder.name == "gif")
-        found = dict(_elements(header))
-        crop = Crop(*(int.from_bytes(found.get(edge, b"")) for edge in _CROPS))
-        siting = _SITINGS.get((found.get(_SITING_ACROSS, b""), found.get(_SITING_DOWN, b"")), "left")
-        return cls(crop, siting, *aspects)
+        siting = _SITINGS.get(decoder.chroma_sample_location) or _FIXED_SITINGS.get(decoder.name, "left")
+        return cls(crop, siting, *aspects, has_backdrop=decoder.name == "gif")
 
 
 class PixelAspects:
@@ -98,7 +94,7 @@ def _header(video: av.VideoStream, format_name: str, **options: str) -> bytes:
 
 
 def _elements(matroska: bytes) -> Iterator[tuple[int, bytes]]:
-    """Ids and contents, down to a video track's colour."""
+    """Ids and contents, down to a video track's picture."""
     place = 0
     while place < len(matroska):
         size_place = place + 9 - matroska[place].bit_length()

@@ -12,7 +12,7 @@ from av.container import OutputContainer
 
 from adatok_cli.core.errors import UsageError, VideoError
 from adatok_cli.core.media import Colour, PixelFormat, Planes, VideoInfo
-from adatok_cli.video.pixels import MOST_THREADS, Filter, Painter, at_depth, tag_colour, with_square_pixels
+from adatok_cli.video.pixels import CHROMA_LOCATIONS, MOST_THREADS, Filter, Painter, at_depth, tag_colour
 from adatok_cli.video.scheduling import keeping_priority
 
 
@@ -101,13 +101,11 @@ class VideoTrack:
         limits: list[str] = []
         if crf is None and not info.is_measurement:
             crf, limits = _following(codec, fidelity)
-        self._shown = shown = _as_held(info, codec, output.format.name, notices)
+        self._shown = shown = _as_held(info, codec, output.format.name)
         self.stream = _add_stream(output, shown, codec, crf, limits, min(threads, MOST_THREADS), notices)
         self._paint = Painter(info, pixel_format, str(self.stream.codec_context.pix_fmt), shown)
         # Encoders read these from each picture.
         marks = [f"setparams=field_mode={_FIELD_MODES[info.field_order]}"] if info.field_order in _FIELD_MODES else []
-        if codec == "ffv1" and shown.pixel_aspect != 1:
-            marks.append(f"setsar={_small(shown.pixel_aspect)}:max={0xFFFF}")
         self._mark = Filter(*marks) if marks else None
 
     def picture(self, planes: Planes, pts: int) -> av.VideoFrame:
@@ -131,15 +129,12 @@ def _following(codec: str, fidelity: Fidelity) -> tuple[float | None, list[str]]
     return crf, [*buffer, f"crf-max={crf + _MOST_CRF_RISE}"]
 
 
-def _as_held(info: VideoInfo, codec: str, format_name: str, notices: list[str]) -> VideoInfo:
+def _as_held(info: VideoInfo, codec: str, format_name: str) -> VideoInfo:
     """The video with what the output has no tag for applied to its samples."""
     if codec in _H26X:
         return info
     if format_name not in _MATROSKA or codec == "av1":
         info = replace(info, colour=replace(info.colour, chroma_siting="left"))
-    if format_name in _MATROSKA and codec != "ffv1" and info.pixel_aspect != 1:  # PyAV cannot set a display size
-        square = (info := with_square_pixels(info)).shape
-        notices.append(f"{codec} in {format_name} has square pixels, so it is scaled to {square.width}x{square.height}")
     return info
 
 
@@ -170,7 +165,7 @@ def _add_stream(
     tag_colour(context, info.colour)
     context.options = dict(encoder.options)
     if str(context.pix_fmt).startswith("yuv420"):
-        context.options["chroma_sample_location"] = info.colour.chroma_siting
+        context.chroma_sample_location = CHROMA_LOCATIONS[info.colour.chroma_siting]
     is_finest = info.is_measurement and crf is None
     if encoder.crf is not None:
         quality = 1 if crf is None else crf  # SVT-AV1 takes 0 for its default

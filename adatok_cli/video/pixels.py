@@ -8,12 +8,27 @@ from typing import cast
 import av
 import av.filter
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
+from av.video.reformatter import ChromaLocation, ColorRange, Colorspace, Interpolation, VideoReformatter
 
 from adatok_cli.core.errors import VideoError
-from adatok_cli.core.media import HDR_TRANSFERS, MAX_FRAME_PIXELS, UNTAGGED, Colour, PixelFormat, Planes, VideoInfo
+from adatok_cli.core.media import (
+    HDR_TRANSFERS,
+    MAX_FRAME_PIXELS,
+    UNTAGGED,
+    ChromaSiting,
+    Colour,
+    PixelFormat,
+    Planes,
+    VideoInfo,
+)
 from adatok_cli.video.geometry import OFFSETS, resite
 
+CHROMA_LOCATIONS: dict[ChromaSiting, ChromaLocation] = {
+    "left": ChromaLocation.LEFT,
+    "center": ChromaLocation.CENTER,
+    "topleft": ChromaLocation.TOPLEFT,
+    "top": ChromaLocation.TOP,
+}
 MOST_THREADS = 16  # x265 refuses more, and FFmpeg's other parts gain nothing but memory from them
 
 _BT709, _BT601 = 1, 6
@@ -73,8 +88,8 @@ class Converter:
         self._interpolation = Interpolation.POINT if format_name == "gray16le" else _CAREFUL
         self._reformatter = VideoReformatter()
         self._light = _light_of(colour) if _light_of(source) != _light_of(colour) else (None, None)
-        marks = "color_primaries={}:color_trc={}:".format(*_light_of(source)) if any(self._light) else ""
-        self._mark = Filter(f"setparams={marks}chroma_location={source.chroma_siting}")  # out of PyAV's own reach
+        marks = "setparams=color_primaries={}:color_trc={}"
+        self._mark = Filter(marks.format(*_light_of(source))) if any(self._light) else None
 
     def __call__(self, picture: av.VideoFrame) -> av.VideoFrame:
         """Returns the picture itself if it already fits."""
@@ -90,8 +105,9 @@ class Converter:
         from_rgb = is_rgb(picture)
         # FFmpeg takes grey for full range whatever its tag says, so ask for no change of range.
         to_full = self._is_rgb or (_is_grey(picture) and value_range == self._range)
+        picture.chroma_location = CHROMA_LOCATIONS[self._source.chroma_siting]
         return self._reformatter.reformat(
-            self._mark(picture),
+            self._mark(picture) if self._mark else picture,
             *self._size,
             self._format,
             src_colorspace=None if from_rgb else matrix,

@@ -129,11 +129,15 @@ def test_a_codec_with_centred_chroma_is_known(tmp_path, name, codec, layout):
     assert read(make_clip(tmp_path / name, 1, codec=codec, layout=layout))[0].info.colour.chroma_siting == "center"
 
 
-@pytest.mark.parametrize(("aspect", "size"), [(Fraction(3, 2), (144, 64)), (Fraction(2, 3), (96, 96))])
-def test_webm_shows_the_shape_with_square_pixels(tmp_path, aspect, size):
-    target, notices = round_trip(make_clip(tmp_path / "a.mp4", 1, sample_aspect_ratio=aspect), ".webm")
-    assert np.abs(rgb(pictures(target)[0]) - pattern(0, *size)).mean() < 4
-    assert "square pixels" in notices
+@pytest.mark.parametrize(("codec", "suffix"), [("vp9", ".webm"), ("av1", ".webm"), ("av1", ".mp4"), ("ffv1", ".mkv")])
+@pytest.mark.parametrize("aspect", [Fraction(3, 2), Fraction(2, 3)])
+def test_the_container_tells_the_pixel_aspect(tmp_path, aspect, codec, suffix):
+    source = make_clip(tmp_path / "a.mp4", 1, sample_aspect_ratio=aspect)
+    target, notices = round_trip(source, suffix, writing={"codec": codec})
+    with av.open(str(target)) as container:
+        assert container.streams.video[0].sample_aspect_ratio == aspect
+    assert np.abs(rgb(pictures(target)[0]) - pattern(0, 96, 64)).mean() < 4
+    assert not notices
 
 
 def test_ffv1_keeps_its_samples_and_their_aspect(tmp_path):
