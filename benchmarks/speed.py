@@ -1,14 +1,13 @@
 """Times every command on small, large, long and many inputs, against an x264 medium transcode of the same input.
 
-    python benchmarks/speed.py CLIP [--cases second 1080p 4k long batch]
+    python benchmarks/speed.py CLIP... [--cases second 1080p 4k long batch] [--rows encode calibrate] [--clock cpu]
 
-The inputs are made from CLIP by looping and scaling it. Each cell is one whole process, run once: its wall time over
-x264's, then its seconds and peak memory. Needs ffmpeg on PATH, and Linux.
+The inputs are made from the CLIPs, which are scaled, joined and looped. Each cell is one whole process, run once: its
+time over x264's, then its seconds and peak memory. Needs ffmpeg on PATH, and Linux.
 """
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,67 +19,79 @@ from typing import NamedTuple
 
 class Case(NamedTuple):
     size: str
-    seconds: float
-    copies: int = 1
+    seconds: float  # of each video
+    videos: int = 1
+
+
+class Cost(NamedTuple):
+    wall: float  # seconds
+    cpu: float  # seconds on all cores together, which other work on the machine disturbs less
+    peak_mib: float
 
 
 RATE = 25
 CASES = {
     "second": Case("640x360", 1),
     "1080p": Case("1920x1080", 4),
-    "4k": Case("3840x2160", 4),
+    "4k": Case("3840x2160", 2),
     "long": Case("320x180", 600),
-    "batch": Case("176x144", 1, copies=200),
+    "batch": Case("176x144", 1, videos=200),
 }
 FFMPEG = ("ffmpeg", "-v", "error", "-y")
-API_ENCODE = """
-import sys; from adatok_cli import Codec
-for name in sys.argv[1:]: Codec().encode_file(name, name + ".api", force=True)
-"""
-API_READ = """
-import sys; from adatok_cli import read_tokens
-for name in sys.argv[1:]: read_tokens(name, frames=16)
-"""
+API = "import sys\nfrom adatok_cli import Codec, read_tokens\nfor name in sys.argv[1:]: {}"
 
 
-def cost(*command: object) -> tuple[float, float]:
-    """Wall seconds and peak MiB."""
+def cost(*command: object) -> Cost:
     started = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"failed: {command[:3]}")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
+    return Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def make_videos(clip: Path, case: Case) -> list[str]:
-    videos = [f"{number}.mp4" for number in range(case.copies)]
-    shaping = "-t", case.seconds, "-r", RATE, "-s", case.size, "-an"
-    cost(*FFMPEG, "-stream_loop", -1, "-i", clip, *shaping, "-preset", "veryfast", "-crf", 18, videos[0])
-    for video in videos[1:]:
-        shutil.copy(videos[0], video)
-    return videos
+def make_videos(clips: list[Path], case: Case) -> list[str]:
+    """Consecutive stretches of the joined clips, so that no two of a batch are alike until the clips run out."""
+    seconds = case.seconds * case.videos
+    inputs = [word for clip in clips for word in ("-i", clip)]
+    shaping = "".join(f"[{n}:v]fps={RATE},scale={case.size},setsar=1,format=yuv420p[{n}];" for n in range(len(clips)))
+    joining = "".join(f"[{n}]" for n in range(len(clips))) + f"concat={len(clips)}"
+    cost(*FFMPEG, *inputs, "-filter_complex", shaping + joining, "-an", "-t", seconds, "joined.y4m")
+    coding = "-preset", "veryfast", "-crf", 18, "-force_key_frames", f"expr:gte(t,n_forced*{case.seconds})"
+    cutting = "-f", "segment", "-segment_time", case.seconds, "-segment_time_delta", 0.02, "-reset_timestamps", 1
+    cost(*FFMPEG, "-stream_loop", -1, "-i", "joined.y4m", "-t", seconds, *coding, *cutting, "%d.mp4")
+    return [f"{number}.mp4" for number in range(case.videos)]
 
 
 def commands(videos: list[str], case: Case) -> dict[str, tuple[object, ...]]:
+    """The first makes the files that the others read."""
     files = [f"{video}.adatok" for video in videos]
-    jobs = ("--jobs", len(os.sched_getaffinity(0))) if case.copies > 1 else ()
-    decode = "adatok", "decode", *files, "-f", "-q", *jobs
+    jobs = ("--jobs", len(os.sched_getaffinity(0))) if case.videos > 1 else ()
+    encode, decode = ("adatok", "encode", *videos, "-f", "-q", *jobs), ("adatok", "decode", *files, "-f", "-q", *jobs)
+    middle = "--start", case.seconds * 0.49
+
+    def api(call: str, names: list[str]) -> tuple[object, ...]:
+        return sys.executable, "-c", API.format(call), *names
+
     for_many = {
-        "encode": ("adatok", "encode", *videos, "-f", "-q", *jobs),
+        "encode": encode,
+        "encode --vmaf 93": (*encode, "--output-dir", "aimed", "--vmaf", 93),
+        "encode, declined at 5%": (*encode, "--output-dir", "declined", "--max-percent", 5),
+        "calibrate --bitrate": ("adatok", "calibrate", *videos, "-q", "--bitrate", bitrate_for(case)),
+        "compare --output-dir": ("adatok", "compare", *videos, "--output-dir", ".", "-q", *jobs),
         "decode to mp4": decode,
         "decode --fast to mp4": (*decode, "--fast"),
         "inspect": ("adatok", "inspect", *files),
-        "calibrate --bitrate": ("adatok", "calibrate", *videos, "-q", "--bitrate", bitrate_for(case)),
-        "Codec.encode_file": (sys.executable, "-c", API_ENCODE, *videos),
-        "read_tokens, 16 frames": (sys.executable, "-c", API_READ, *files),
+        "Codec.encode_file": api("Codec().encode_file(name, name + '.api')", videos),
+        "Codec.decode, 16 frames": api("Codec().decode(name, frames=16)", files),
+        "read_tokens, 16 frames": api("read_tokens(name, frames=16)", files),
     }
     for_one = {
-        "decode 0.5 s from the middle": (*decode, "--start", case.seconds * 0.49, "--duration", 0.5),
-        "compare --no-vmaf --fast": ("adatok", "compare", *videos, *files, "-q", "--no-vmaf", "--fast"),
+        "decode 0.5 s from the middle": (*decode, *middle, "--duration", 0.5),
+        "decode a JPEG from the middle": (*decode, *middle, "-o", "frame.jpg"),
         "export": ("adatok", "export", *files, "-f", "-q"),
     }
-    return for_many | (for_one if case.copies == 1 else {})
+    return for_many | (for_one if case.videos == 1 else {})
 
 
 def bitrate_for(case: Case) -> int:
@@ -89,26 +100,31 @@ def bitrate_for(case: Case) -> int:
     return round(20 * (width * height) ** 0.75)
 
 
-def measure(clip: Path, case: Case) -> dict[str, str]:
-    videos = make_videos(clip, case)
-    peer_seconds = sum(cost(*FFMPEG, "-i", video, "-preset", "medium", "peer.mp4")[0] for video in videos)
+def measure(clips: list[Path], case: Case, rows: list[str], clock: str) -> dict[str, str]:
+    videos = make_videos(clips, case)
+    peer_seconds = sum(getattr(cost(*FFMPEG, "-i", video, "-preset", "medium", "peer.mp4"), clock) for video in videos)
     cells = {"x264 medium": f"{peer_seconds:.1f} s"}
     for name, command in commands(videos, case).items():
-        seconds, peak_mib = cost(*command)
-        cells[name] = f"{seconds / peer_seconds:.2f}× ({seconds:.1f} s, {peak_mib:,.0f} MiB)"
-        print(f"{case.size}, x264 {peer_seconds:.1f} s: {name}: {cells[name]}", file=sys.stderr)
+        if name == "encode" or name.startswith(tuple(rows)):
+            seconds = getattr(spent := cost(*command), clock)
+            cells[name] = f"{seconds / peer_seconds:.2f}× ({seconds:.1f} s, {spent.peak_mib:,.0f} MiB)"
+            print(f"{case.size}, x264 {peer_seconds:.1f} s: {name}: {cells[name]}", file=sys.stderr)
     return cells
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("clip", type=lambda name: Path(name).absolute())
+    parser.add_argument("clips", nargs="+", type=lambda name: Path(name).absolute())
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--rows", nargs="+", default=[""], help="only encode, and the rows that begin with these")
+    parser.add_argument("--clock", choices=["wall", "cpu"], default="wall")
     args = parser.parse_args()
     columns = {}
-    for name in args.cases:
+    # The first pass compiles what has not been compiled yet, and is not shown.
+    for name, case in [("", Case("64x64", 1)), *((name, CASES[name]) for name in args.cases)]:
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
-            columns[name] = measure(args.clip, CASES[name])
+            columns[name] = measure(args.clips, case, args.rows, args.clock)
+    del columns[""]
     print("| | " + " | ".join(columns) + " |\n" + "|---" * (len(columns) + 1) + "|")
     for row in dict.fromkeys(row for cells in columns.values() for row in cells):
         print(f"| {row} | " + " | ".join(cells.get(row, "") for cells in columns.values()) + " |")

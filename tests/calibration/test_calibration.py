@@ -2,6 +2,7 @@ import io
 import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from synthetic import Strided, decoded, moving_frames, video_info
 
@@ -55,6 +56,18 @@ def test_one_tau_gives_a_bit_rate_over_several_clips(footage):
     bits_per_second = 8 * sum(each.bytes for each in summaries) / sum(each.duration_seconds for each in summaries)
     assert bits_per_second == pytest.approx(60_000, rel=0.05)
     assert found.source_bytes == sum(source.stat().st_size for source in sources)
+
+
+def test_many_small_clips_give_the_same_tau_side_by_side_as_in_turn(tmp_path):
+    info = video_info(32, 32)
+    frames = list(moving_frames(info.shape, 12))
+    sources = [clip(tmp_path / f"{number}.y4m", frames[: 2 + number % 11], info) for number in range(40)]
+    alone, together = (calibrate(sources, Goal("keep_rate", 0.5), EncodeSettings(threads=n)) for n in (1, 4))
+    summaries = [summary_at(alone.tau, source, EncodeSettings()) for source in sources]
+    kept = np.average([each.keep_rate for each in summaries], weights=[each.total_tokens for each in summaries])
+    assert alone.points == together.points
+    assert kept == pytest.approx(0.5, abs=0.02)
+    assert alone.total_frames == sum(each.frames for each in summaries)
 
 
 def test_a_goal_out_of_reach_gives_the_nearest_point(footage):
