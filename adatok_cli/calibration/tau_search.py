@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from itertools import count, filterfalse, pairwise
 
+import numpy as np
+
 from adatok_cli.calibration.goals import GOAL_KINDS, Point
 from adatok_cli.core.coding import MAX_TAU
 from adatok_cli.core.settings import Goal
@@ -11,7 +13,9 @@ from adatok_cli.core.settings import Goal
 # Over the default tau. Little changes beyond these, so only 0 and MAX_TAU are tried there at first.
 _FINEST_FACTOR, _COARSEST_FACTOR = 2.0**-16, 2.0**8
 _LONGEST_STRIDE_OCTAVES = 4
-_PATIENCE_TRIALS = 8  # after these, a miss within the tolerance will do
+# A smooth curve is met by the first count. After that the search chases ripples, so the miss that will do grows, and by
+# the second count it is the tolerance.
+_PATIENCE_TRIALS = (4, 8)
 _NEIGHBOUR_FACTORS = (0.99, 1.01, 0.97, 1.03, 0.94, 1.06)
 _RIPPLE_TOLERANCES = 3
 
@@ -36,11 +40,12 @@ class TauSearch:
         self.points[point.tau] = point
 
     def taus(self, first: float, aim: float) -> Iterator[float]:
-        """Until one misses by no more than `aim`, or none is left that could."""
+        """Until one misses by no more than `aim`, or after many by no more than the tolerance, or none is left."""
         if first not in self.points:
             yield first
         for tau in self._candidates():
-            enough = aim if len(self.points) < _PATIENCE_TRIALS else self.kind.tolerance
+            impatience = np.interp(len(self.points), _PATIENCE_TRIALS, (0, 1))
+            enough = aim * (self.kind.tolerance / aim) ** impatience
             if self._distance(self.best) <= enough:
                 return
             if tau not in self.points:
