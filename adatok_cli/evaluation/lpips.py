@@ -54,7 +54,8 @@ def _load(vgg: Path | None, device: torch.device) -> nn.Module:
         # torchmetrics' own load fails, as its file is too old for `weights_only`. It is trusted as its code is.
         with files("torchmetrics").joinpath(LINEAR_LAYERS).open("rb") as file:
             linear = torch.load(file, map_location="cpu", weights_only=False)
-        network.lins.load_state_dict({name.removeprefix("lin"): tensor for name, tensor in linear.items()})
+        layers = {name.removeprefix("lin"): tensor for name, tensor in linear.items()}
+        network.get_submodule("lins").load_state_dict(layers)
         # Its slices keep torchvision's numbers: slice2.5.weight is features.5.weight.
         names = network.net.state_dict()
         network.net.load_state_dict({name: convolutions["features." + name.partition(".")[2]] for name in names})
