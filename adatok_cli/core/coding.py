@@ -68,7 +68,6 @@ class Tools:
     transform_kinds: bool = False  # a block picks its basis along each axis
     chroma_from_luma: bool = False
     fine_vectors: bool = False  # eighths of a pixel
-    camera: bool = False  # blocks may move with a zoom, rotation and perspective that the step sends
     trellis: bool = False  # trellis-coded quantisation
     chroma_step_16ths: int = 12  # of luma's step
 
@@ -77,7 +76,7 @@ class Tools:
             raise UsageError(f"chroma's step must be 4 to 32 sixteenths of luma's, not {self.chroma_step_16ths}")
 
     def without_motion(self) -> "Tools":
-        return replace(self, separate_steps=False, fine_vectors=False, camera=False)
+        return replace(self, separate_steps=False, fine_vectors=False)
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adatok_cli.kernels.compiling import hot, inner, kernel
+from adatok_cli.kernels.compiling import hot, inner, kernel, unsigned
 
 LOW, RANGE, POSITION, DECODING, RATE = range(5)  # of Coder.state
-WEIGHT, TALLIES = 0, 1  # columns of Coder.model; tallies count the zeros and ones of a first context, to fit priors
+# Columns of Coder.model. Freshness adds to a context's rate until use wears it off. The two tallies count the zeros and
+# ones of a first context, for the encoder's estimates.
+WEIGHT, FRESHNESS, TALLIES = 0, 1, 2
 DEFAULT_RATE = 48  # of 4096
+FRESHNESS_SHIFT, AGEING_SHIFT = 12, 26
 LOGIT_LIMIT = 704  # in 64ths
 
 
@@ -63,8 +66,10 @@ class Coder(NamedTuple):
 class Model:
     """The contexts of one stream. They adapt as bits are coded, and carry from one span to the next."""
 
-    def __init__(self, weights: np.ndarray, rate: int = DEFAULT_RATE) -> None:
-        self.rows = np.zeros((len(weights), 3), np.int32)
+    def __init__(self, weights: np.ndarray, rate: int = DEFAULT_RATE, early_rate: int = 0) -> None:
+        """A context begins with `early_rate` on top of `rate`, and loses it with use."""
+        self.rows = np.zeros((len(weights), 4), np.int32)
+        self.rows[:, FRESHNESS] = early_rate << FRESHNESS_SHIFT
         self.rows[:, WEIGHT] = weights  # in 65536ths
         self.rate = rate
 
@@ -140,14 +145,15 @@ def _code_with(coder: Coder, probability_of_one: int, bit: int) -> int:
 @hot
 def code_bit(coder: Coder, a: int, b: int, c: int, bit: int) -> int:
     model = coder.model
-    logit = (model[a, WEIGHT] + model[b, WEIGHT] + model[c, WEIGHT]) >> 10
-    probability = PROBABILITIES[min(max(logit, -LOGIT_LIMIT), LOGIT_LIMIT) + LOGIT_LIMIT]
+    logit = (model[unsigned(a), WEIGHT] + model[unsigned(b), WEIGHT] + model[unsigned(c), WEIGHT]) >> 10
+    probability = PROBABILITIES[unsigned(min(max(logit, -LOGIT_LIMIT), LOGIT_LIMIT) + LOGIT_LIMIT)]
     bit = _code_with(coder, probability, bit)
-    change = (((bit << 16) - probability) * coder.state[RATE] + 2048) >> 12
-    model[a, WEIGHT] += change
-    model[b, WEIGHT] += change
-    model[c, WEIGHT] += change
-    model[a, TALLIES + bit] += 1
+    surprise, rate = (bit << 16) - probability, coder.state[RATE]
+    for row in (unsigned(a), unsigned(b), unsigned(c)):
+        freshness = model[row, FRESHNESS]
+        model[row, WEIGHT] += (surprise * (rate + (freshness >> FRESHNESS_SHIFT)) + 2048) >> 12
+        model[row, FRESHNESS] = freshness - ((freshness * freshness) >> AGEING_SHIFT)
+    model[unsigned(a), unsigned(TALLIES + bit)] += 1
     return bit
 
 

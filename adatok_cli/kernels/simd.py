@@ -191,6 +191,46 @@ def join(_: Any, first: Any, second: Any) -> Any:
     return joined(first, second), lambda context, builder, _, args: builder.shuffle_vector(args[0], args[1], lanes)
 
 
+@_intrinsic
+def repeat_pair(_: Any, array: Any, index: Any, pairs: Any) -> Any:
+    """Two neighbouring 16-bit elements, over and over."""
+    vector = Vector(16, 2 * pairs.literal_value)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, args, Vector(16, 2)), _INDEX.as_pointer())
+        wide = _as_vector(
+            context, builder, builder.load(address, align=2), types.int32, Vector(32, pairs.literal_value)
+        )
+        return builder.bitcast(wide, vector.llvm)
+
+    return vector(array, index, pairs), build
+
+
+@_intrinsic
+def interleave(_: Any, first: Any, second: Any) -> Any:
+    """The low 16 bits of two vectors' 32-bit lanes, in turns."""
+    vector = Vector(16, 2 * first.lanes)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        low = builder.and_(args[0], first.llvm([0xFFFF] * first.lanes))
+        return builder.bitcast(builder.or_(low, builder.shl(args[1], first.llvm([16] * first.lanes))), vector.llvm)
+
+    return vector(first, second), build
+
+
+@_intrinsic
+def quarter_totals(_: Any, vector: Any) -> Any:
+    """The sums of the four quarters of 16 lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        summed = args[0]
+        for apart in (1, 2):
+            summed = builder.add(summed, _pick(builder, summed, (lane ^ apart for lane in range(16))))
+        return _pick(builder, summed, range(0, 16, 4))
+
+    return Vector(vector.bits, 4)(vector), build
+
+
 def _reduction(name: str) -> Any:
     @_intrinsic
     def reduce(_: Any, vector: Any) -> Any:

@@ -22,7 +22,7 @@ def analyse(samples: np.ndarray, layout: Layout, factors: np.ndarray, latents: n
                 for line in range(side):
                     for x in range(0, side, 8):
                         store(block, line * side + x, load(samples, at + line * layout.stride + x, 8) - SAMPLE_MIDDLE)
-                forward(block, side, 0, block)
+                forward(block, side)
                 channels, scales = latents[row, column, first:], factors[first:]
                 for index in range(side * side):
                     channels[index] = np.float32(block[index]) * scales[index]

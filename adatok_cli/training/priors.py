@@ -27,6 +27,7 @@ from adatok_cli.tokens.protocol import Coded
 from adatok_cli.video.reader import VideoReader
 
 RATES = (96, 32, 12, 4, 2)  # one pass over the steps at each, so that the last ones seen weigh no more than the first
+CODING_RATES = (48, 150)  # lasting, and early
 TAU_FACTORS = (0.6, 1.2, 2.0, 3.5)
 FRAMES = 65
 Example = tuple[Coded, np.ndarray]  # a step, and its parent's mask
@@ -44,7 +45,7 @@ def fit_priors(clips: Iterable[Sequence[Planes]], priors: Priors | None = None) 
         for index in random.permutation(len(examples)):
             step, parent_mask = examples[index]
             write_step(step, parent_mask, models)
-    tables = {}
+    tables = {"rates": np.array(CODING_RATES, np.int32)}
     for name, model in models.items():
         tallies = model.rows[:, TALLIES:] + 1.0
         tables[f"{name}.weights"] = model.rows[:, WEIGHT].copy()

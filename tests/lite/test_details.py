@@ -13,7 +13,7 @@ from token_clips import planes_of, texture
 from adatok_cli.core.media import Frame
 from adatok_cli.lite.backbone import Lite
 from adatok_cli.lite.picture import Picture
-from adatok_cli.lite.search import blocks, choose
+from adatok_cli.lite.search import blocks, units
 from adatok_cli.tokens.rule import reaches_tau
 
 
@@ -92,7 +92,7 @@ def test_the_block_coder_measures_the_papers_distance(spread):
     for name, picture in zip(("source", "reference"), pictures, strict=True):
         for lines, plane in zip(token[name][0].reshape(3, 64, 64), picture.planes, strict=True):
             lines[: len(plane), : len(plane)] = plane
-    scales = np.rint(Lite.channel_scales * (1 << choose.SCALE_SHIFT)).astype(np.int32)
-    distance = numba.njit(choose.token_distance.py_func)(token[0], 0, 0, scales)
+    scales = np.rint(Lite.channel_scales * (1 << units.SCALE_SHIFT)).astype(np.int32)
+    distance = numba.njit(units.token_distance.py_func)(token[0], 0, 0, scales)
     latents = [Lite().to_latents(picture) for picture in pictures]
     assert reaches_tau(*latents, 0.99 * distance) and not reaches_tau(*latents, 1.01 * distance)

@@ -12,9 +12,10 @@ from adatok_cli.core.errors import DamagedFileError
 from adatok_cli.core.media import FrameShape
 from adatok_cli.lite.backbone import Lite
 from adatok_cli.lite.dct import dct_basis
-from adatok_cli.lite.format import camera, interpolate, kept, order, predict, smoothing, spatial, transform
+from adatok_cli.lite.format import interpolate, kept, order, predict, smoothing, spatial, transform
 from adatok_cli.lite.format.field import new_field
 from adatok_cli.lite.picture import MARGIN, SAMPLE_MAX, Picture
+from adatok_cli.lite.search import forward
 from adatok_cli.tokens.protocol import Slot
 
 any_samples = pytest.mark.parametrize("samples", KINDS_OF_SAMPLES)
@@ -32,10 +33,10 @@ def product(left, right, shift=12):
 @pytest.mark.parametrize("side", transform.SIDES)
 def test_transforms_are_their_matrix_products(side, samples):
     errors = random_samples(samples, (side, side)) - random_samples(samples, (side, side), 1)
-    count, headroom = min(side, 32), 2 * (side > 16)
+    count, headroom = min(side, 32), forward.HEADROOM
     for kind in range(16 if side <= 16 else 1):
         down, across, block = integer_basis(kind // 4, side), integer_basis(kind % 4, side), errors.astype(np.int32)
-        compiled(transform.forward)(block.ravel(), side, kind, block.ravel())
+        compiled(forward.forward)(np.int16(errors).ravel(), side, kind, block.ravel())
         coefficients = block.ravel()[: count * count].reshape(count, count).copy()
         assert np.array_equal(coefficients, product(down, product(errors, across.T, 12 + headroom), 12 - headroom))
         compiled(transform.inverse)(block.ravel(), side, kind, count)
@@ -89,13 +90,12 @@ def test_fetch_is_the_separable_filter(samples, right, down):
 
 
 @pytest.mark.parametrize(("right", "down"), [(0, 0), (1, 0), (0, 4), (13, -10), (-21, 6)])
-@pytest.mark.parametrize(("what", "levels"), [(interpolate.LUMA, 1), (interpolate.ROUGH_LUMA, 2)])
-def test_fetch_reads_between_samples(right, down, what, levels):
+def test_fetch_reads_between_samples(right, down):
     y, x = np.indices((64, 64)) * 2 * np.pi / 64
     luma, block = 128 + 50 * np.sin(9 * x) + 50 * np.cos(7 * y + 2 * x), np.zeros(256, np.int16)
     picture = picture_of(luma)
-    compiled(interpolate.fetch)(picture.samples, picture.layout, what, 1, 2, right, down, block)
-    assert np.std(block.reshape(16, 16) / 64 - shifted(luma, -right / 8, -down / 8)[16:32, 32:48]) < levels
+    compiled(interpolate.fetch)(picture.samples, picture.layout, interpolate.LUMA, 1, 2, right, down, block)
+    assert np.std(block.reshape(16, 16) / 64 - shifted(luma, -right / 8, -down / 8)[16:32, 32:48]) < 1
 
 
 def test_a_vector_far_outside_reads_the_nearest_corner():
@@ -127,17 +127,6 @@ def test_a_prediction_is_the_overlapped_mean_of_its_sides(samples):
             mean = (sides[index == 1][plane] + sides[index != 2][plane] + 1) >> 1
             sums[plane] = sums[plane] + mean * plain_shares(chosen == index, predict.OVERLAPS[plane > 0])
     assert all(map(np.array_equal, predict.predict(field, first, second).planes, [each >> 12 for each in sums]))
-
-
-@given(st.lists(st.integers(-camera.MAX_TERM, camera.MAX_TERM), min_size=6, max_size=6))
-def test_the_cameras_drift_is_its_polynomial(terms):
-    drifts = np.zeros((5, 9, 2, 2), np.int16)
-    compiled(camera.fill_drifts)(np.array([terms, terms]), drifts)
-    y, x = (2 * np.indices((5, 9)) + 1 - np.array([5, 9])[:, None, None]) / 9
-    zoom, rotation, more_zoom, more_rotation, across, along = terms
-    right, down = zoom * x - rotation * y, (rotation + more_rotation) * x + (zoom + more_zoom) * y
-    depth = across * x + along * y
-    assert np.abs(drifts[:, :, 1] - np.dstack([right + depth * x, down + depth * y])).max() < 0.51
 
 
 @any_samples

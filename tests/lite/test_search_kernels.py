@@ -1,14 +1,16 @@
 """The encoder's fast kernels against plain twins, and its searches on pictures whose answer is known."""
 
+import numba
 import numpy as np
 import pytest
 from token_clips import pan, shifted, texture
-from twins import KINDS_OF_SAMPLES, compiled, picture_of, random_samples, rms_levels, vector
+from twins import KINDS_OF_SAMPLES, compiled, picture_of, random_picture, random_samples, rms_levels, vector
 
+from adatok_cli.kernels.simd import store
 from adatok_cli.lite.format import level_syntax, rebuild, vectors
 from adatok_cli.lite.format.flags import TRELLIS
 from adatok_cli.lite.format.priors import CONTEXTS, newest_priors
-from adatok_cli.lite.search import camera_fit, coarse, costs, denoise, error, lookahead, quantise
+from adatok_cli.lite.search import coarse, costs, denoise, lookahead, quantise, rough
 from adatok_cli.lite.search.align import align, pyramid_of
 from adatok_cli.lite.search.effort import Effort
 from adatok_cli.training.priors import fit_priors
@@ -16,26 +18,52 @@ from adatok_cli.training.priors import fit_priors
 any_samples = pytest.mark.parametrize("samples", KINDS_OF_SAMPLES)
 
 
+def folded(block):
+    """Each line of the upper half beside the same line of the lower half."""
+    return np.int16(np.hstack([block[:8], block[8:]])).ravel()
+
+
+def by_quadrant(block):
+    return block.reshape(2, 8, 2, 8).transpose(0, 2, 1, 3).reshape(4, 8, 8)
+
+
+@numba.njit
+def quadrant_errors(source, first, second, knee, out):
+    store(out, 0, rough.quadrant_errors(source, first, second, knee, 0))
+
+
 @any_samples
-@pytest.mark.parametrize("knee", [1, 40, error.MAX_KNEE])
+@pytest.mark.parametrize("knee", [1, 40, rough.MAX_KNEE])
 def test_quadrant_errors_are_hadamard_coefficients_squared_up_to_the_knee(samples, knee):
-    source, first, second = random_samples(samples, (3, 256))
-    residual = ((source - ((first + second) >> 1) + 32) >> 6).reshape(2, 8, 2, 8).transpose(0, 2, 1, 3)
+    source, first, second = random_samples(samples, (3, 16, 16))
+    source, first, second = (source >> 1) + 16, first >> 2, second >> 2
     hadamard = np.kron(np.kron([[1, 1], [1, -1]], [[1, 1], [1, -1]]), [[1, 1], [1, -1]])
-    sizes, errors = np.abs(hadamard @ residual @ hadamard), np.zeros(4, np.int32)
-    compiled(error.quadrant_errors)(np.int16(source), 0, 16, np.int16(first), np.int16(second), knee, errors)
-    assert errors.tolist() == np.where(sizes < knee, sizes**2, knee * (2 * sizes - knee)).sum((2, 3)).ravel().tolist()
+    sizes, errors = np.abs(hadamard @ by_quadrant((source - first - second) >> 5) @ hadamard), np.zeros(4, np.int32)
+    quadrant_errors(folded(source), folded(first), folded(second), knee, errors)
+    assert errors.tolist() == np.where(sizes < knee, sizes**2, knee * (2 * sizes - knee)).sum((1, 2)).tolist()
 
 
 @any_samples
-@pytest.mark.parametrize("quadrant", range(-1, 4))
-def test_slopes_are_sums_of_products(samples, quadrant):
-    source, block, sums = random_samples(samples, (18, 18)), random_samples(samples, (16, 16), 1), np.zeros(5)
-    x, y = (source[1:-1, 2:] - source[1:-1, :-2]) >> 6, (source[2:, 1:-1] - source[:-2, 1:-1]) >> 6
-    residual, flat = (source[1:-1, 1:-1] - block + 32) >> 6, np.int16(block).ravel()
-    counts = (np.kron([[0, 1], [2, 3]], np.ones((8, 8))) == quadrant) | (quadrant < 0)
-    compiled(error.add_slopes)(np.int16(source).ravel(), 19, 18, flat, flat, quadrant, sums)
-    assert sums.tolist() == [(term * counts).sum() for term in (x * x, x * y, y * y, x * residual, y * residual)]
+def test_slopes_are_sums_of_products(samples):
+    picture, block = random_picture(samples), random_samples(samples, (16, 16), 1) >> 2
+    luma = picture.planes[0].astype(np.int64)[15:33, 15:33]
+    x, y = (luma[1:-1, 2:] - luma[1:-1, :-2] + 32) >> 6, (luma[2:, 1:-1] - luma[:-2, 1:-1] + 32) >> 6
+    error = ((luma[1:-1, 1:-1] >> 1) + 16 - 2 * block) >> 5
+    source, slopes, products = np.zeros(256, np.int16), np.zeros(512, np.int16), np.zeros((2, 12), np.int32)
+    compiled(rough.fold_source)(picture.samples, picture.layout, 1, 1, source)
+    compiled(rough.measure_slopes)(picture.samples, picture.layout, 1, 1, slopes, products[0])
+    compiled(rough.error_products)(source, slopes, folded(block), products[1])
+    terms = (x * x, x * y, y * y, x * error, y * error, error * error)
+    assert products.reshape(6, 4).tolist() == [by_quadrant(term).sum((1, 2)).tolist() for term in terms]
+
+
+@pytest.mark.parametrize(("right", "down"), [(0, 0), (1, 0), (0, 4), (13, -10), (-21, 6)])
+def test_a_rough_block_reads_between_samples(right, down):
+    y, x = np.indices((64, 64)) * 2 * np.pi / 64
+    luma, block = 128 + 50 * np.sin(9 * x) + 50 * np.cos(7 * y + 2 * x), np.zeros(256, np.int16)
+    picture = picture_of(luma)
+    compiled(rough.rough_block)(picture.samples, picture.layout, 1, 2, right, down, block)
+    assert np.std(block / 16 - folded(shifted(luma, -right / 8, -down / 8)[16:32, 32:48])) < 2
 
 
 @any_samples
@@ -57,15 +85,6 @@ def test_the_coarse_search_finds_a_long_shift():
 def test_align_follows_a_fractional_shift():
     target, source = picture_of(texture(128, 128)), picture_of(shifted(texture(128, 128), 3.25, -1.5))
     assert rms_levels(target, align(target, source)) < rms_levels(target, source) / 10
-
-
-def test_the_camera_is_fitted_past_things_that_move():
-    random, terms = np.random.default_rng(0), np.zeros(camera_fit.UNKNOWNS)
-    x, y = random.uniform(-1, 1, (2, 400))
-    samples = np.stack([x, y, 30 * x - 8 * y + 5, 8 * x + 30 * y - 40, 1 + 0 * x, 1 + 0 * x], 1)
-    samples[:80, 2:4] += random.uniform(-90, 90, (80, 2))
-    assert camera_fit.fit_terms(samples, terms) > 250
-    assert np.allclose(terms, [30, 8, 0, 0, 0, 0, 5, -40], atol=0.2)
 
 
 @pytest.mark.parametrize("flags", [0, TRELLIS])

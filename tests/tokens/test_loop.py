@@ -130,7 +130,9 @@ def test_a_small_object_seen_for_one_frame_survives(when):
 
 
 def test_motion_drops_the_tokens_of_a_moving_camera():
-    frames = pan(33)
+    # Chroma that is every other sample of luma would flicker as it moves, which is a real change.
+    chromas = [(y.reshape(32, 2, 48, 2).mean((1, 3)) / 2).astype(np.uint8) for y, _, _ in pan(33)]
+    frames = [(y, 64 + chroma, 192 - chroma) for (y, _, _), chroma in zip(pan(33), chromas, strict=True)]
     (moving, moving_frames), (fixed, fixed_frames) = round_trip(frames), round_trip(frames, reference="last-kept")
     assert sum(kept_counts(moving)) < sum(kept_counts(fixed)) / 3
     assert size(moving) < size(fixed) / 2
@@ -194,7 +196,7 @@ def frames_digest(shape, coding, spans, threads):
 def test_a_long_run_decodes_alike_at_any_thread_count_and_on_a_generic_cpu(carphone, tmp_path):
     frames = (carphone + carphone[::-1]) * 21
     stored = (shape_of(frames), *encode(frames, threads=2, restart_at_cuts=False))
-    script = "import pickle, sys, test_loop; print(test_loop.frames_digest(*pickle.load(sys.stdin.buffer), 2))"
+    script = "import pickle, sys, tokens.test_loop as t; print(t.frames_digest(*pickle.load(sys.stdin.buffer), 2))"
     generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
     elsewhere = subprocess.check_output(
         [sys.executable, "-c", script],

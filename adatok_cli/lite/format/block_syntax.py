@@ -4,6 +4,7 @@ import numpy as np
 
 from adatok_cli.kernels.compiling import inner, kernel
 from adatok_cli.kernels.range_coder import Coder, code_bit, code_count, code_count_from, code_raw, code_signed
+from adatok_cli.kernels.shared import shared
 from adatok_cli.lite.format import level_syntax as tables
 from adatok_cli.lite.format.flags import CHROMA_FROM_LUMA, GUARDS, TRANSFORM_KINDS
 from adatok_cli.lite.format.kept import (
@@ -228,9 +229,9 @@ def _code_guards(coder: Coder, guards: np.ndarray, top: int, left: int, tokens: 
 
 
 @kernel
-def code_blocks(coder: Coder, kept: KeptBlocks, level: int) -> None:
+def code_blocks(coder: Coder, blocks: KeptBlocks, level: int) -> None:
     """Code a step that keeps at least one token."""
-    bins, (rows, columns) = MAX_SMOOTHING + 1, kept.mask.shape
+    kept, bins, (rows, columns) = shared(blocks), MAX_SMOOTHING + 1, blocks.mask.shape
     for plane in range(3):
         a, b = tables.SMOOTHING + min(plane, 1) * bins, tables.SMOOTHING_BY_LEVEL + level * bins
         kept.smoothing[plane] = code_count(coder, a, b, NONE, bins, MAX_SMOOTHING, kept.smoothing[plane])

@@ -7,15 +7,11 @@ import numpy as np
 
 from adatok_cli.core.coding import Tools
 from adatok_cli.kernels.compiling import hot, inner
-from adatok_cli.lite.format.camera import TERMS
 from adatok_cli.lite.format.flags import FINE_VECTORS, flags_of
 from adatok_cli.lite.format.vectors import (
     STILL,
-    VECTOR_BITS,
-    WITH_CAMERA,
     components,
     motion_of,
-    moved,
     scaled,
     side_vector,
     vector_towards,
@@ -42,9 +38,7 @@ class Field(NamedTuple):
     distances: tuple[int, int]  # steps to each reference, negative into the past
     guide: np.ndarray  # the motions of the reference that was coded last
     guide_distances: tuple[int, int]
-    camera: np.ndarray  # [2 sides, TERMS] int64; all 0 where the step sends none
-    drifts: np.ndarray  # [rows, columns, 2 sides, x or y] int16: what the camera adds at each token
-    flags: int  # the header's; the camera counts only if it has a term
+    flags: int  # the header's
 
 
 def new_field(layout: Layout, slot: Slot, references: Sequence[Field | None], tools: Tools) -> Field:
@@ -55,8 +49,7 @@ def new_field(layout: Layout, slot: Slot, references: Sequence[Field | None], to
     guide = second if second and distances[1] > 0 and second.distances[0] == distances[0] - distances[1] else first
     motions, depths, choices = np.zeros(shape, np.int64), np.zeros(shape, np.uint8), np.zeros(shape, np.uint8)
     guided, apart = (guide.motions, guide.distances) if guide else (np.zeros_like(motions), distances)
-    camera, drifts = np.zeros((2, TERMS), np.int64), np.zeros((layout.rows, layout.columns, 2, 2), np.int16)
-    return Field(motions, depths, choices, slot.level, distances, guided, apart, camera, drifts, flags_of(tools))
+    return Field(motions, depths, choices, slot.level, distances, guided, apart, flags_of(tools))
 
 
 @hot
@@ -66,31 +59,10 @@ def offset_unit(flags: int, depth: int) -> int:
 
 
 @hot
-def displacement(field: Field, motion: int, side: int, row: int, column: int) -> tuple[int, int]:
-    """Where a motion takes a token on one side, in eighths of a pixel."""
+def displacement(field: Field, motion: int, side: int) -> tuple[int, int]:
+    """Where a motion takes a block on one side, in eighths of a pixel."""
     right, down = components(side_vector(motion, side))
-    if motion & WITH_CAMERA:
-        right, down = right + field.drifts[row, column, side, 0], down + field.drifts[row, column, side, 1]
     return (right, down) if field.flags & FINE_VECTORS else (2 * right, 2 * down)
-
-
-@hot
-def has_camera(field: Field) -> bool:
-    terms = 0
-    for term in field.camera.flat:
-        terms |= term
-    return terms != 0
-
-
-@inner
-def camera_switched(field: Field, motion: int, y: int, x: int) -> int:
-    """The motion that is the same at a cell, but moves with the camera if this one does not, and the other way."""
-    switched, sign = (motion & WITH_CAMERA) ^ WITH_CAMERA, 1 if motion & WITH_CAMERA else -1
-    for side in range(2):
-        if side_vector(motion, side):
-            right, down = field.drifts[y >> 1, x >> 1, side, 0], field.drifts[y >> 1, x >> 1, side, 1]
-            switched |= moved(side_vector(motion, side), sign * right, sign * down) << (side * VECTOR_BITS)
-    return switched
 
 
 @hot
@@ -112,8 +84,7 @@ def _guided(field: Field, y: int, x: int) -> int:
         return 0
     side = int(field.guide_distances[1] == field.distances[1] - field.distances[0])  # the one that crosses this step
     packed, had = vector_towards(motion, side, field.guide_distances), field.guide_distances[side]
-    carried = motion_of(scaled(packed, field.distances[0], had), scaled(packed, field.distances[1], had))
-    return carried | (motion & WITH_CAMERA) if has_camera(field) else carried
+    return motion_of(scaled(packed, field.distances[0], had), scaled(packed, field.distances[1], had))
 
 
 @inner
@@ -134,15 +105,11 @@ def list_candidates(field: Field, known: np.ndarray, y: int, x: int, side: int, 
             count = _add(candidates, count, _guided(field, (y + bottom) // 2, (x + right) // 2))
         elif 0 <= near_y < height and 0 <= near_x < width:
             count = _add(candidates, count, known[near_y, near_x])
-    if count and has_camera(field):
-        count = _add(candidates, count, camera_switched(field, candidates[0], (y + bottom) // 2, (x + right) // 2))
-    elif has_camera(field):
-        count = _add(candidates, count, motion_of(STILL, STILL) | WITH_CAMERA)
     count = _add(candidates, count, motion_of(STILL, STILL))
     lead = candidates[0]
     first, second = vector_towards(lead, 0, field.distances), vector_towards(lead, 1, field.distances)
     for motion in (motion_of(first, second), motion_of(first, 0), motion_of(0, second)):
-        count = _add(candidates, count, motion | (lead & WITH_CAMERA))
+        count = _add(candidates, count, motion)
     for index in range(count, CANDIDATES):
         candidates[index] = lead
     return count

@@ -28,8 +28,7 @@ CHROMA_TAPS = (
 _LUMA, _CHROMA = (
     np.array([*taps, *(row[::-1] for row in taps[-2::-1])], np.int16) << 8 for taps in (LUMA_TAPS, CHROMA_TAPS)
 )
-# What is fetched: luma; U and V side by side; luma through the short filters, at half the cost, for searching.
-LUMA, CHROMA, ROUGH_LUMA = range(3)
+LUMA, CHROMA = range(2)  # what is fetched; U and V come side by side
 LINE = 16  # samples per line of a block
 BLOCK_SAMPLES = LINE * LINE
 _ACROSS_SAMPLES = (LINE + 10) * LINE
@@ -118,7 +117,7 @@ def _interpolate(
 
 
 @hot
-def _corner(layout: Layout, side: int, row: int, column: int, right: int, down: int) -> int:
+def corner_offset(layout: Layout, side: int, row: int, column: int, right: int, down: int) -> int:
     """Beyond these limits every sample repeats the edge, so stopping at them changes nothing."""
     x = min(max(column * side + right, 4 - MARGIN), layout.columns * side + 4)
     y = min(max(row * side + down, 4 - MARGIN), layout.rows * side + 4)
@@ -141,15 +140,16 @@ def fetch_lines(
     """Fill `out` with `lines` lines, from line `top`, of the token at (row, column) as displaced, however far."""
     stride = layout.stride
     if what == CHROMA:
-        at = layout.origins[1] + _corner(layout, TOKEN_PIXELS // 2, row, column, right >> 4, down >> 4) + top * stride
+        at = (
+            layout.origins[1]
+            + corner_offset(layout, TOKEN_PIXELS // 2, row, column, right >> 4, down >> 4)
+            + top * stride
+        )
         to_v = max(layout.origins[2] - layout.origins[1], 1)  # which tells the compiler that it is not 0
         _interpolate(samples, at, stride, to_v, _CHROMA, 4, right & 15, down & 15, lines, out)
         return
-    at = layout.origins[0] + _corner(layout, TOKEN_PIXELS, row, column, right >> 3, down >> 3) + top * stride
-    if what == LUMA:
-        _interpolate(samples, at, stride, 0, _LUMA, 8, right & 7, down & 7, lines, out)
-    else:
-        _interpolate(samples, at, stride, 0, _CHROMA, 4, 2 * (right & 7), 2 * (down & 7), lines, out)
+    at = layout.origins[0] + corner_offset(layout, TOKEN_PIXELS, row, column, right >> 3, down >> 3) + top * stride
+    _interpolate(samples, at, stride, 0, _LUMA, 8, right & 7, down & 7, lines, out)
 
 
 @hot

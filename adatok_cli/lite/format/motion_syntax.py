@@ -4,8 +4,8 @@ import numpy as np
 
 from adatok_cli.kernels.compiling import inner, kernel
 from adatok_cli.kernels.range_coder import Coder, Contexts, code_bit, code_count, code_signed
+from adatok_cli.kernels.shared import shared
 from adatok_cli.kernels.simd import scratch
-from adatok_cli.lite.format.camera import MAX_TERM, TERMS, fill_drifts
 from adatok_cli.lite.format.field import (
     CANDIDATES,
     DEPTHS,
@@ -16,16 +16,13 @@ from adatok_cli.lite.format.field import (
     SAME,
     SECOND,
     Field,
-    has_camera,
     list_candidates,
     offset_unit,
     set_block,
 )
-from adatok_cli.lite.format.flags import CAMERA
 from adatok_cli.lite.format.kept import z_place
 from adatok_cli.lite.format.vectors import (
     VECTOR_LIMIT,
-    WITH_CAMERA,
     components,
     motion_of,
     moved,
@@ -51,10 +48,6 @@ CANDIDATE_BY_SIDES = contexts.add(LEVELS, 4, CANDIDATES)
 OFFSET = contexts.add(LEVELS, OFFSET_BINS)
 OFFSET_BY_EARLIER = contexts.add(4, 8, OFFSET_BINS)
 OFFSET_BY_SPREAD = contexts.add(4, 8, OFFSET_BINS, version_1=2)
-HAS_CAMERA = contexts.add(LEVELS, version_1=0)
-TERM = contexts.add(2, TERMS, OFFSET_BINS, version_1=0)
-TERM_BY_LEVEL = contexts.add(LEVELS, OFFSET_BINS, version_1=0)
-TERM_BY_EARLIER = contexts.add(8, OFFSET_BINS, version_1=0)
 
 
 def most_field_bytes(tokens: int) -> int:
@@ -131,35 +124,14 @@ def _code_block(coder: Coder, field: Field, known: np.ndarray, y: int, x: int, d
 
     motion = candidates[candidate]
     if kind != SAME:
-        motion = _code_motion(coder, field, kind, motion, spread, depth, field.motions[y, x]) | (motion & WITH_CAMERA)
+        motion = _code_motion(coder, field, kind, motion, spread, depth, field.motions[y, x])
     set_block(field, known, y, x, depth, candidate * KINDS + kind, motion)
 
 
-@inner
-def _code_camera(coder: Coder, field: Field) -> None:
-    """The second side's terms are sent as their difference from the first's, continued at the same speed."""
-    context, earlier = HAS_CAMERA + field.level, 0
-    if not code_bit(coder, context, context, context, int(has_camera(field))):
-        return
-    for side in range(2):
-        for term in range(TERMS):
-            guess = scale(field.camera[0, term], field.distances[1], field.distances[0]) if side else 0
-            guess = min(max(guess, -MAX_TERM), MAX_TERM)
-            a, b = TERM + (side * TERMS + term) * OFFSET_BINS, TERM_BY_LEVEL + field.level * OFFSET_BINS
-            c = TERM_BY_EARLIER + _size_class(earlier) * OFFSET_BINS
-            change = code_signed(coder, a, b, c, OFFSET_BINS, 2 * MAX_TERM, field.camera[side, term] - guess)
-            field.camera[side, term], earlier = (
-                min(max(guess + change, -MAX_TERM), MAX_TERM),
-                earlier // 2 + abs(change),
-            )
-    fill_drifts(field.camera, field.drifts)
-
-
 @kernel
-def code_field(coder: Coder, field: Field, known: np.ndarray) -> None:
+def code_field(coder: Coder, whole_field: Field, known: np.ndarray) -> None:
     """Code a field. `known` starts as zeros and ends as its motions; a decoder passes `field.motions` itself."""
-    if field.flags & CAMERA:
-        _code_camera(coder, field)
+    field = shared(whole_field)
     height, width = known.shape
     for top in range(0, height, ROOT_CELLS):
         for left in range(0, width, ROOT_CELLS):

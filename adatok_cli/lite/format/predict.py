@@ -3,6 +3,7 @@
 import numpy as np
 
 from adatok_cli.kernels.compiling import hot, inner, kernel
+from adatok_cli.kernels.shared import shared
 from adatok_cli.kernels.simd import load, scratch, store, widen, zeros
 from adatok_cli.lite.format.field import Field, displacement
 from adatok_cli.lite.format.interpolate import BLOCK_SAMPLES, CHROMA, LINE, LUMA, fetch_lines
@@ -55,7 +56,7 @@ def _fetch_motion(
     other, filled = scratch(np.int16, BLOCK_SAMPLES), False
     for side in range(2):
         if side_vector(motion, side):
-            right, down = displacement(field, motion, side, row, column)
+            right, down = displacement(field, motion, side)
             source = references[1] if side else references[0]
             fetch_lines(source, layout, what, row, column, right, down, top, lines, other if filled else out)
             for at in range(0, lines * LINE * filled, 2 * LINE):
@@ -134,6 +135,7 @@ def _predict_token(
 
 @kernel
 def predict_picture(field: Field, references: References, layout: Layout, out: np.ndarray) -> None:
+    pointer = shared(field)
     for row in range(layout.rows):
         for column in range(layout.columns):
-            _predict_token(field, references, layout, row, column, out)
+            _predict_token(pointer, references, layout, row, column, out)

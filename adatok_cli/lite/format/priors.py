@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 from adatok_cli.core.errors import WeightsError
 from adatok_cli.core.weights import shipped_path
-from adatok_cli.kernels.range_coder import DEFAULT_RATE, Model
+from adatok_cli.kernels.range_coder import Model
 from adatok_cli.lite.format import level_syntax, masks, motion_syntax
 
 CONTEXTS = {"masks": masks.contexts, "motion": motion_syntax.contexts, "blocks": level_syntax.contexts}
@@ -18,14 +18,15 @@ SHIPPED = ("priors-2", "priors")  # new files take the first. None may change or
 
 @dataclass(frozen=True)
 class Priors:
-    tables: dict[str, np.ndarray]
+    tables: dict[str, np.ndarray]  # each model's weights and bits; and the `rates` of Model, which version 1's lack
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(b"".join(self.tables[f"{name}.weights"].tobytes() for name in CONTEXTS)).hexdigest()[:16]
+        parts = [*(self.tables[f"{name}.weights"] for name in CONTEXTS), self.tables.get("rates", b"")]
+        return hashlib.sha256(b"".join(map(bytes, parts))).hexdigest()[:16]
 
     def model(self, name: str) -> Model:
-        return Model(self._rows(name, "weights", 0), DEFAULT_RATE)
+        return Model(self._rows(name, "weights", 0), *self.tables.get("rates", ()))
 
     def bits(self, name: str) -> np.ndarray:
         """[contexts, 2] float32: what a 0 and a 1 cost in each first context. Only the encoder's choices use it."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from adatok_cli.kernels.compiling import hot, inlined, inner, kernel
+from adatok_cli.kernels.shared import shared
 from adatok_cli.kernels.simd import load, maximum, minimum, scratch, store, widen
 from adatok_cli.lite.format.flags import TRELLIS
 from adatok_cli.lite.format.kept import (
@@ -102,8 +103,8 @@ def rebuild_unit(kept: KeptBlocks, steps: np.ndarray, samples: np.ndarray, layou
 
 
 @kernel
-def rebuild_picture(kept: KeptBlocks, steps: np.ndarray, samples: np.ndarray, layout: Layout) -> None:
-    root = root_side(kept.flags) // TOKEN_PIXELS
+def rebuild_picture(blocks: KeptBlocks, steps: np.ndarray, samples: np.ndarray, layout: Layout) -> None:
+    kept, root = shared(blocks), root_side(blocks.flags) // TOKEN_PIXELS
     for top in range(0, layout.rows, root):
         for left in range(0, layout.columns, root):
             order = 0

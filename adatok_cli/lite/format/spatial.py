@@ -42,7 +42,7 @@ def read_edge(
 
 
 @inner
-def _carry_edge(edge: np.ndarray, side: int, along: int, slope: int, out: np.ndarray) -> None:
+def carry_edge(edge: np.ndarray, side: int, along: int, slope: int, out: np.ndarray) -> None:
     """Carry the top (`along` is 1) or the left side (-1) into the block, line by line."""
     ray = scratch(np.int16, EDGE_SAMPLES)
     for index in range(2 * side + 1):
@@ -68,9 +68,9 @@ def _edge_mean(edge: np.ndarray, side: int) -> int:
 @inner
 def predict_from_edge(edge: np.ndarray, side: int, mode: int, out: np.ndarray) -> None:
     if mode >= FIRST_FROM_ABOVE:
-        _carry_edge(edge, side, 1, SLOPES[MODES - 1 - mode], out)
+        carry_edge(edge, side, 1, SLOPES[MODES - 1 - mode], out)
     elif mode >= FIRST_DIRECTION:
-        _carry_edge(edge, side, -1, SLOPES[mode - FIRST_DIRECTION], out)
+        carry_edge(edge, side, -1, SLOPES[mode - FIRST_DIRECTION], out)
         for y in range(side):
             for x in range(y):
                 out[y * LINE + x], out[x * LINE + y] = out[x * LINE + y], out[y * LINE + x]

@@ -45,7 +45,7 @@ def _scans() -> np.ndarray:
     return scans
 
 
-BASES, _BASIS_STARTS = _bases()  # each as it is, then transposed
+BASES, BASIS_STARTS = _bases()  # each as it is, then transposed
 SCANS = _scans()  # [size, order]: index among the coefficients, diagonal by diagonal from the lowest frequency
 
 
@@ -62,7 +62,7 @@ def frequencies(side: int) -> int:
 
 @hot
 def basis_start(basis: int, side: int, transposed: int) -> int:
-    return _BASIS_STARTS[size_of(side), basis] + transposed * side * frequencies(side)
+    return BASIS_STARTS[size_of(side), basis] + transposed * side * frequencies(side)
 
 
 @inlined
@@ -98,32 +98,12 @@ def _multiply(
         multiply_lanes(left, pitch, right, out, rows, depth, shift, 64)
 
 
-@hot
-def _headroom(side: int) -> int:
-    """Bits given up between the forward passes, or a large block's sums would not fit 32."""
-    return 2 if side > LARGEST_WITH_KINDS else 0
-
-
 @inner
-def forward_across(block: np.ndarray, side: int, basis: int, out: np.ndarray) -> None:
-    shift = BASIS_SHIFT + _headroom(side)
-    _multiply(block, side, BASES[basis_start(basis, side, 1) :], out, side, side, shift, frequencies(side))
-
-
-@inner
-def forward_down(across: np.ndarray, side: int, basis: int, out: np.ndarray) -> None:
-    count = frequencies(side)
-    _multiply(
-        BASES[basis_start(basis, side, 0) :], side, across, out, count, side, BASIS_SHIFT - _headroom(side), count
-    )
-
-
-@inner
-def forward(block: np.ndarray, side: int, kind: int, out: np.ndarray) -> None:
-    """Samples to coefficients. `out` may be `block`."""
+def forward(block: np.ndarray, side: int) -> None:
+    """Samples to the cosines' coefficients in place, for a side of up to 16."""
     across = scratch(np.int32, _HALF_WAY)
-    forward_across(block, side, kind % BASIS_COUNT, across)
-    forward_down(across, side, kind // BASIS_COUNT, out)
+    _multiply(block, side, BASES[basis_start(COSINE, side, 1) :], across, side, side, BASIS_SHIFT, side)
+    _multiply(BASES[basis_start(COSINE, side, 0) :], side, across, block, side, side, BASIS_SHIFT, side)
 
 
 @inner

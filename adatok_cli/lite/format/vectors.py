@@ -2,7 +2,7 @@
 
 A vector is a displacement from a block to its source in a reference, in quarter pixels, or in eighths with fine
 vectors. It is never 0, so 0 means none. A motion is a vector for each of a step's two references (its sides), of which
-one may be missing, and a bit that adds the camera's displacement at each token to both.
+one may be missing.
 """
 
 from adatok_cli.kernels.compiling import hot
@@ -12,7 +12,6 @@ _BITS = 15
 _BIAS = 1 << (_BITS - 1)
 VECTOR_BITS = 2 * _BITS
 STILL = (_BIAS << _BITS) | _BIAS
-WITH_CAMERA = 1 << (2 * VECTOR_BITS)
 
 
 @hot

@@ -26,10 +26,9 @@ def pyramid(luma: np.ndarray, bit_depth: int) -> Pyramid:
     return levels
 
 
-def coarse_search(target: Pyramid, source: Pyramid) -> tuple[np.ndarray, np.ndarray]:
+def coarse_search(target: Pyramid, source: Pyramid, reach: int = COARSEST_REACH) -> tuple[np.ndarray, np.ndarray]:
     """Each block's vector at the finest level given and the absolute error left, both [rows, columns] int64."""
     vectors = np.full((1, 1), STILL, np.int64)
-    reach = COARSEST_REACH
     for target_level, source_level in zip(target[::-1], source[::-1], strict=True):
         coarser = vectors
         vectors, errors = np.empty((2, target_level.shape[0] // BLOCK, target_level.shape[1] // BLOCK), np.int64)

@@ -10,12 +10,20 @@ import numpy as np
 
 from adatok_cli.kernels.compiling import hot, inner
 from adatok_cli.kernels.simd import absolute, largest, load, maximum, scratch, store, total, zeros
-from adatok_cli.lite.picture import SAMPLE_MAX, Layout, sample_index
-from adatok_cli.lite.search.effort import Efforts
+from adatok_cli.lite.picture import SAMPLE_BITS, SAMPLE_MAX, Layout, sample_index
+from adatok_cli.lite.search.effort import Effort, Efforts
 
 LINE = 16
 NEAR, GROUND = 4, 16  # samples each way over which a detail's contrast, and its ground's, are taken
 _LANES = np.arange(LINE, dtype=np.int16)
+
+
+def tolerance_at(tau_step: float, effort: Effort) -> float:
+    """What the size of a detail is measured against, in samples.
+
+    A tau above the default asks for a small file, and there the quantiser's ordinary errors would count as details.
+    """
+    return tau_step * max(1.0, tau_step / (effort.default_step_levels * (1 << (SAMPLE_BITS - 8))))
 
 
 @hot
@@ -70,7 +78,7 @@ def _plane_loses_detail(
     stride: int,
     side: int,
     effort: Efforts,
-    tau_step: float,
+    tolerance: float,
     strictness: float,
 ) -> bool:
     errors, inside, worst = scratch(np.int16, 256), _first_lanes(side - 1), zeros(16, LINE)
@@ -79,7 +87,7 @@ def _plane_loses_detail(
         error = absolute(_squares(source, here, stride) - _squares(samples, here, stride)) & inside
         store(errors, line * LINE, error)
         worst = maximum(worst, error)
-    peak, step = largest(worst), tau_step * (1 if side == LINE else effort.detail_chroma_factor)
+    peak, step = largest(worst), tolerance * (1 if side == LINE else effort.detail_chroma_factor)
     size = peak * strictness
     if size <= effort.speck_steps * step or _share_above(errors, side, peak / effort.speck_spread) > effort.few_share:
         return False
@@ -99,7 +107,7 @@ def _plane_loses_detail(
     return (
         size > effort.speck_share * contrast
         and peak > effort.speck_noises * _noise(source, samples, at, stride, side)
-        and _contrast(source, place, stride, GROUND) < effort.ground_steps * tau_step
+        and _contrast(source, place, stride, GROUND) < effort.ground_levels * (1 << (SAMPLE_BITS - 8))
     )
 
 
@@ -111,12 +119,12 @@ def loses_detail(
     row: int,
     column: int,
     effort: Efforts,
-    tau_step: float,
+    tolerance: float,
     strictness: float,
 ) -> bool:
     for plane in range(3):
         side = 8 if plane else 16
         at = sample_index(layout, plane, column * side, row * side)
-        if _plane_loses_detail(source, samples, at, layout.stride, side, effort, tau_step, strictness):
+        if _plane_loses_detail(source, samples, at, layout.stride, side, effort, tolerance, strictness):
             return True
     return False

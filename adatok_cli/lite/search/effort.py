@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+_CACHE_LINE_BYTES = 64
 Efforts = Any  # an Effort as one numpy record, which is how kernels take it
 
 
@@ -21,47 +22,66 @@ class Effort:
     group_frames: int = 32
     lookahead_frames: int = 32  # past the group that is being planned
     fineness_leap: int = 4
-    level_scales: tuple[float, ...] = (0.85, 1.0, 1.0, 1.0, 1.0, 1.05)  # on tau and the step
-    inheritance_power: float = 0.33  # the step goes with all that inherits a token to minus this power; 0.5 in theory
-    news_steps: float = 0.4  # a token that differs from its reference by this much inherits half of it
+    level_scales: tuple[float, ...] = (1, 1, 1, 1, 0.92, 0.85)  # on tau and the step
+    inheritance_power: float = 0.45  # the step goes with all that inherits a token to minus this power; 0.5 in theory
+    news_steps: float = 0.5  # a token that differs from its reference by this much inherits half of it
     # Denoising
-    denoise_reach_frames: tuple[float, ...] = (8, 8, 0, 0, 0, 0)
+    denoise_reach_frames: tuple[float, ...] = (16, 16, 2, 0, 0, 0)
     half_weight_steps: float = 0.2  # a neighbour's token that differs by this much counts half
     noise_limit_steps: float = 0.5
     # Motion
-    camera_least_tokens: tuple[float, ...] = (0, 20, 20, 20, 30, 40)  # a camera that explains fewer is not sent
-    knee_steps: float = 0.3  # a larger error is expected to be coded
-    motion_error_weights: tuple[float, ...] = (
-        2.5,
-        2.5,
-        2.5,
-        2.5,
-        2.5,
-        2.5,
-    )  # half the bits that a coefficient costs for each further step of error
-    good_enough_bits: tuple[float, ...] = (0, 0, 0, 0)  # no further candidate is tried for a block that costs less
-    worth_searching_bits: tuple[float, ...] = (50, 30, 25, 30)  # one that costs less keeps its best candidate
-    worth_splitting_bits: tuple[float, ...] = (50, 40, 50, 0)
-    split_penalty_bits: tuple[float, ...] = (1, 1, 3, 0)
+    coarse_reaches: tuple[float, ...] = (0, 16, 10, 6, 4, 3)  # samples searched in full at the coarsest level
+    knee_steps: float = 0.18  # a larger error is expected to be coded
+    # half the bits that a coefficient costs for each further step of error
+    motion_error_weights: tuple[float, ...] = (0, 2.5, 3, 3.1, 3.1, 3.1)
+    mean_shares: tuple[float, ...] = (0, 0.25, 0.25, 0.35, 0.5, 0.7)
+    spatial_cap_shares: tuple[float, ...] = (0, 0.8, 0.8, 1, 1, 1)
+    spatial_cap_bits: float = 3
+    hope: float = 1.0  # over the tokens tried plus 1: the share of the others' error that a trial might still remove
+    good_enough_bits: tuple[float, ...] = (10, 4, 2, 2)  # no further candidate is tried for a block with less error
+    worth_looking_bits: tuple[float, ...] = (30, 20, 15, 15)  # one with less keeps its best candidate, and stays whole
+    far_pixels: float = 1.5  # slopes do not lead to a rough motion that is further off
+    worth_seed_bits: tuple[float, ...] = (30, 25, 20, 25)  # of error in such tokens, before their motion is tried
+    stray_share: float = 0.4  # and of the block's error
+    worth_searching_bits: tuple[float, ...] = (6, 6, 6, 8)  # that slopes must promise
+    unexplained_share: float = 0.05  # of the error, added to that promise
+    worse_side_ratio: float = 5.0  # of the errors, past which two sides are not tried together
+    better_side_ratio: float = 1.1  # and past which the better is tried alone
     descent_rounds: int = 2
+    worth_splitting_bits: tuple[float, ...] = (15, 15, 20, 0)  # that the parts' slopes must promise
+    unexplained_by_parts: tuple[float, ...] = (0.15, 0.15, 0.1, 0)
+    stray_promise: float = 0.3
+    split_penalty_bits: tuple[float, ...] = (1, 1, 3, 0)
     # Tokens
-    error_per_bit: tuple[float, ...] = (0.075, 0.105, 0.14, 0.155, 0.17, 0.18)  # in squared steps
+    error_per_bit: tuple[float, ...] = (0.09, 0.1, 0.11, 0.11, 0.12, 0.12)  # in squared steps
+    step_shares: tuple[float, ...] = (1, 1, 1, 1, 1, 1)
     live_cost_share: float = 0.01  # of a context's costs that each symbol coded so far decides
-    always_kept_taus: float = 6.0  # a token this far from its reference is kept whatever it costs
-    tau_share: float = 1.0
+    exact_levels: int = 1  # earlier levels quantise each trial; later ones estimate it
+    tau_share: float = 0.5
     mask_bits: float = 4  # what keeping a token adds in the mask and its area's step
-    large_mask_bits: tuple[float, ...] = (7, 14)
+    large_mask_bits: tuple[float, ...] = (9, 22)
     worth_keeping_bits: float = 20  # an error worth less cannot pay for any block
     worth_large_bits: tuple[float, ...] = (30, 60)
+    even_scales: float = 1.3  # a root is one unit only if its areas' steps are within this factor
     whole_up_to_levels: tuple[float, ...] = (-1, -1)  # a block of 32 or 64 with so few is not tried in parts
     split_16_past_levels: tuple[float, ...] = (0, 2)  # from the reference, then spatial
     split_8_past_levels: tuple[float, ...] = (5, 3)
-    kinds_past_levels: int = 0
-    worth_spatial_bits: float = 20
-    failed_share: float = 0.05  # of a unit's variance, left unexplained by its reference before it is tried as spatial
+    split_within: tuple[float, ...] = (1.0, 1.3)
+    trial_kinds_past_levels: tuple[float, ...] = (0, 9999, 9999, 9999, 9999, 9999)
+    final_kinds: tuple[float, ...] = (1, 1, 1, 1, 1, 1)
+    worth_spatial_bits: tuple[float, ...] = (0, 15, 15, 15, 15, 15)
+    spatial_within: float = 2.0
     mode_error_steps: float = 0.5  # turns a mode's absolute error into squared error
     smallest_last_steps: float = 0.6  # a smaller coefficient is never worth extending a block for
-    # Small details; see details.py. Their steps are tau's own, so a higher tau tolerates more.
+    # Estimates of a block's cost
+    lone_level_bits: float = 3.0
+    lone_level_bits_an_octave: float = 0.8  # of its place in the scan
+    level_bits: float = 2.8
+    coded_error: float = 0.07  # in squared steps
+    place_bits: float = 0.85  # for each level, and each halving of their density
+    octave_bits: float = 2.2  # for each doubling of a level
+    # Small details; see details.py. Their steps are its tolerance.
+    default_step_levels: float = 22.4  # the default tau's
     stroke_steps: float = 0.3
     stroke_share: float = 0.25  # of the contrast near it
     stroke_spread: float = 8.0  # an error stands alone if few samples pass its level over this
@@ -69,7 +89,7 @@ class Effort:
     speck_share: float = 0.45
     speck_spread: float = 4.0
     speck_noises: float = 6.0  # times the mean size of the noise in 2x2 samples
-    ground_steps: float = 1.2  # a plain ground has less contrast
+    ground_levels: float = 27  # a plain ground has less contrast, in 8-bit levels
     few_share: float = 0.35  # of a token's samples
     detail_chroma_factor: float = 2.5  # on those steps
     guarded_strictness: float = 1.2  # a mended detail clears its limit by this factor, so that its copies do too
@@ -90,8 +110,14 @@ def as_record(effort: Effort) -> np.ndarray:
     return np.array([astuple(effort)], EFFORT)
 
 
+def cache_aligned(members: list[tuple]) -> np.dtype:
+    """A record whose leading blocks of samples each begin a cache line, once `with_effort` has made it."""
+    return np.dtype(members, align=True)
+
+
 def with_effort(kind: np.dtype, effort: Effort) -> np.ndarray:
     """A kernel's working state: one record, which has an `effort` field and is otherwise unset."""
-    state = np.empty(1, kind)
+    memory = np.empty(kind.itemsize + _CACHE_LINE_BYTES, np.uint8)
+    state = memory[-memory.ctypes.data % _CACHE_LINE_BYTES :][: kind.itemsize].view(kind)
     state["effort"] = as_record(effort)
     return state

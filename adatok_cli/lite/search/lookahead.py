@@ -34,8 +34,8 @@ class Outlook(NamedTuple):
 Window = Sequence[tuple[Slot, Outlook | None]]  # in coding order; a restart has no outlook
 
 
-def look(target: Pyramid, references: Sequence[Pyramid]) -> Outlook:
-    vectors = np.stack([coarse_search(target, reference)[0] for reference in references])
+def look(target: Pyramid, references: Sequence[Pyramid], reach: int) -> Outlook:
+    vectors = np.stack([coarse_search(target, reference, reach)[0] for reference in references])
     outlook = Outlook(np.empty_like(vectors[0]), *np.empty((2, *vectors[0].shape), np.float32))
     judge_tokens(target[0], (references[0][0], references[-1][0]), vectors, outlook)
     return outlook

@@ -4,6 +4,7 @@ import numpy as np
 
 from adatok_cli.kernels.compiling import hot, inner, kernel, unsigned
 from adatok_cli.kernels.range_coder import count_bits
+from adatok_cli.kernels.shared import shared
 from adatok_cli.kernels.simd import scratch
 from adatok_cli.lite.format import motion_syntax as syntax
 from adatok_cli.lite.format.field import (
@@ -16,15 +17,14 @@ from adatok_cli.lite.format.field import (
     ROOT_CELLS,
     SAME,
     SECOND,
-    camera_switched,
+    displacement,
     list_candidates,
     offset_unit,
     set_block,
 )
 from adatok_cli.lite.format.flags import FINE_VECTORS
-from adatok_cli.lite.format.kept import ROOT_TOKENS, z_place
+from adatok_cli.lite.format.kept import z_place
 from adatok_cli.lite.format.vectors import (
-    WITH_CAMERA,
     components,
     motion_of,
     moved,
@@ -35,9 +35,18 @@ from adatok_cli.lite.format.vectors import (
     vector,
     vector_towards,
 )
-from adatok_cli.lite.search.error import HADAMARD_GAIN, MAX_KNEE
 from adatok_cli.lite.search.quantise import UNLIMITED
-from adatok_cli.lite.search.trials import OFFSET_COSTS, Scene, Search, downhill, error_bits
+from adatok_cli.lite.search.rough import best_shift
+from adatok_cli.lite.search.trials import (
+    OFFSET_COSTS,
+    Scene,
+    Search,
+    forget,
+    start_block,
+    start_root,
+    sum_products,
+    try_motion,
+)
 
 
 @inner
@@ -69,8 +78,6 @@ def _cheapest_choice(search: Search, motion: int) -> tuple[float, int]:
     (x0, y0), (x1, y1) = components(first), components(second)
     least, best, shift = UNLIMITED, 0, search.unit - 1
     for index in range(search.candidate_count):
-        if (motion ^ search.candidates[index]) & WITH_CAMERA:
-            continue
         right, down = (x0 - search.starts[index, 0, 0]) >> shift, (y0 - search.starts[index, 0, 1]) >> shift
         other_right, other_down = (x1 - search.starts[index, 1, 0]) >> shift, (y1 - search.starts[index, 1, 1]) >> shift
         bits = _offset_bits(search, right, down) if first else 0.0
@@ -91,151 +98,184 @@ def _cheapest_choice(search: Search, motion: int) -> tuple[float, int]:
 @hot
 def _on_units(search: Search, motion: int) -> int:
     first, second = snapped(side_vector(motion, 0), search.unit), snapped(side_vector(motion, 1), search.unit)
-    return motion_of(first, second) | (motion & WITH_CAMERA)
+    return motion_of(first, second)
 
 
 @inner
-def _try(search: Search, scene: Scene, motion: int, limit: float) -> float:
-    """A motion's whole cost in bits, if under `limit`. The best so far is noted."""
-    bits, choice = _cheapest_choice(search, motion)
-    cost = bits + error_bits(search, scene, motion, limit - bits)
-    if cost < min(search.cost, limit):
-        search.cost, search.motion, search.choice = cost, motion, choice
-    return cost
+def _try(search: Search, scene: Scene, motion: int) -> None:
+    motion = _on_units(search, motion)
+    if motion != search.motion:
+        bits, choice = _cheapest_choice(search, motion)
+        try_motion(search, scene, motion, bits, choice)
 
 
 @hot
-def _shifted(motion: int, sides: int, right: int, down: int) -> int:
-    """Move the vectors that have a bit in `sides`."""
-    first, second = side_vector(motion, 0), side_vector(motion, 1)
-    first, second = (
-        moved(first, right, down) if sides & 1 else first,
-        moved(second, right, down) if sides & 2 else second,
-    )
-    return motion_of(first, second) | (motion & WITH_CAMERA)
+def _one_side(motion: int, side: int) -> int:
+    packed = side_vector(motion, side)
+    return motion_of(0, packed) if side else packed
+
+
+@hot
+def _both_sides(motion: int, distances: tuple[int, int]) -> int:
+    return motion_of(vector_towards(motion, 0, distances), vector_towards(motion, 1, distances))
 
 
 @inner
-def _descend(search: Search, scene: Scene, motion: int, cost: float, sides: int) -> int:
-    """Follow the error's slope while the cost falls, moving one side (1 or 2) or both (3)."""
-    units_a_quarter = (2 if scene.field.flags & FINE_VECTORS else 1) / search.unit
-    for _ in range(search.effort.descent_rounds):
-        right, down = downhill(search, scene, motion)
-        start = motion
-        # With two sides, moving one of them twice as far shifts their mean alike, and takes fewer bits.
-        for moving in range(1 if sides == 3 else sides, sides + 1):
-            reach = units_a_quarter * (1 if moving == sides else 2)
-            trial = _shifted(start, moving, search.unit * round(reach * right), search.unit * round(reach * down))
-            trial = _on_units(search, trial)
-            trial_cost = _try(search, scene, trial, cost) if trial != start else cost
-            if trial_cost < cost:
-                motion, cost = trial, trial_cost
-        if motion == start:
-            break
-    return motion
+def _try_mirrored(search: Search, scene: Scene, motion: int) -> None:
+    """The nearest to a motion that is the best's candidate with one offset, which the second side follows."""
+    starts, unit, (had, wanted) = search.starts[search.choice // KINDS], search.unit, scene.field.distances
+    (x0, y0), (x1, y1), ratio = components(side_vector(motion, 0)), components(side_vector(motion, 1)), wanted / had
+    per_unit = 1 / (unit * (1 + ratio * ratio))
+    right = round((x0 - starts[0, 0] + ratio * (x1 - starts[1, 0])) * per_unit)
+    down = round((y0 - starts[0, 1] + ratio * (y1 - starts[1, 1])) * per_unit)
+    first = vector(starts[0, 0] + unit * right, starts[0, 1] + unit * down)
+    second = vector(starts[1, 0] + unit * scale(right, wanted, had), starts[1, 1] + unit * scale(down, wanted, had))
+    _try(search, scene, motion_of(first, second))
 
 
 @inner
-def _try_mirrored(search: Search, scene: Scene, lead: int, motion: int, side: int) -> None:
-    """Try one side's offset from a candidate, with the other side following at the same speed."""
-    (x, y), unit, distances = components(side_vector(motion, side)), search.unit, search.distances
-    right = scale((x - search.starts[lead, side, 0]) // unit, distances[0], distances[side])
-    down = scale((y - search.starts[lead, side, 1]) // unit, distances[0], distances[side])
-    first = vector(search.starts[lead, 0, 0] + unit * right, search.starts[lead, 0, 1] + unit * down)
-    right, down = scale(right, distances[1], distances[0]), scale(down, distances[1], distances[0])
-    second = vector(search.starts[lead, 1, 0] + unit * right, search.starts[lead, 1, 1] + unit * down)
-    _try(search, scene, _on_units(search, motion_of(first, second) | (motion & WITH_CAMERA)), search.cost)
+def _side_shift(search: Search, side: int) -> tuple[float, float, float, float, float]:
+    """From `search.sums`: the block's best shift in pixels, its squared error, and what of that one or four remove."""
+    sums, by_parts = search.sums[side], 0.0
+    xx = xy = yy = xe = ye = squared = 0.0
+    for part in range(4):
+        xx, xy, yy = xx + sums[part, 0], xy + sums[part, 1], yy + sums[part, 2]
+        xe, ye, squared = xe + sums[part, 3], ye + sums[part, 4], squared + sums[part, 5]
+        by_parts += best_shift(sums[part, 0], sums[part, 1], sums[part, 2], sums[part, 3], sums[part, 4])[2]
+    right, down, by_whole = best_shift(xx, xy, yy, xe, ye)
+    return right, down, squared + 1, by_whole, by_parts
 
 
 @inner
-def _search_vectors(search: Search, scene: Scene, seed: int) -> None:
-    """Look past the candidates: each side alone, then the two together."""
-    start, lead, camera, field = search.motion, search.choice // KINDS, search.motion & WITH_CAMERA, scene.field
-    found = camera
+def _descend(search: Search, scene: Scene, is_first: int) -> float:
+    """Follow the error's slope on each side. Gives the share of the error that only the block's parts could remove."""
+    effort, start, unit = search.effort, search.motion, search.unit
+    both, units = _both_sides(start, scene.field.distances), (8 if scene.field.flags & FINE_VECTORS else 4) / unit
+    reached, squared, by_whole, by_parts, left_over = 0, 0.0, 0.0, 0.0, scratch(np.float64, 2)
     for side in range(2):
-        best, least = 0, UNLIMITED
-        for origin in (start, seed):
-            packed = vector_towards(origin, side, field.distances)
-            motion = motion_of(0, packed) if side else packed
-            if camera and not origin & WITH_CAMERA:
-                motion = camera_switched(field, motion, search.middle_y, search.middle_x)
-            motion = _on_units(search, motion | camera)
-            cost = _try(search, scene, motion, least)
-            if cost < least:
-                best, least = motion, cost
-        found |= _descend(search, scene, best, least, side + 1)
-    _try(search, scene, found, search.cost)
+        packed, left_over[side] = side_vector(both, side), UNLIMITED
+        if is_first or side_vector(start, side):
+            sum_products(search, scene, both, side)
+            right, down, side_squared, side_whole, side_parts = _side_shift(search, side)
+            packed = moved(snapped(packed, unit), unit * round(right * units), unit * round(down * units))
+            left_over[side] = side_squared - side_whole
+            if side_vector(start, side):
+                squared, by_whole, by_parts = squared + side_squared, by_whole + side_whole, by_parts + side_parts
+        reached |= motion_of(0, packed) if side else packed
+    if search.error_bits * (by_whole / squared + effort.unexplained_share) > effort.worth_searching_bits[search.depth]:
+        better = int(left_over[1] < left_over[0])
+        if left_over[1 - better] < effort.worse_side_ratio * left_over[better] or start == both:
+            _try_mirrored(search, scene, reached)
+            _try(search, scene, reached)
+        if start != both or (is_first and left_over[1 - better] > effort.better_side_ratio * left_over[better]):
+            _try(search, scene, _one_side(reached, better))
+    return (by_parts - by_whole) / squared
+
+
+@hot
+def _seed_at(scene: Scene, row: int, column: int) -> int:
+    seed = _both_sides(scene.seeds[row, column], scene.field.distances)
+    if scene.field.flags & FINE_VECTORS:
+        return motion_of(scaled(side_vector(seed, 0), 2, 1), scaled(side_vector(seed, 1), 2, 1))
+    return seed
+
+
+@hot
+def _is_far_from_seed(search: Search, scene: Scene, token: int) -> bool:
+    row, column = search.rows[token], search.columns[token]
     for side in range(2):
-        _try_mirrored(search, scene, lead, found, side)
-    if side_vector(search.motion, 0) and side_vector(search.motion, 1):
-        _descend(search, scene, search.motion, search.cost, 3)
+        if side_vector(search.motion, side) and side_vector(scene.seeds[row, column], side):
+            x, y = displacement(scene.field, search.motion, side)
+            seed_x, seed_y = components(side_vector(scene.seeds[row, column], side))
+            if abs(x - 2 * seed_x) + abs(y - 2 * seed_y) > 8 * search.effort.far_pixels:
+                return True
+    return False
 
 
 @inner
-def _search_block(search: Search, scene: Scene, seeds: np.ndarray, parent: int) -> None:
+def _stray_bits(search: Search, scene: Scene) -> tuple[float, int]:
+    """The error in tokens whose rough motion is too far off for slopes to tell, and the worst of those."""
+    bits, worst = 0.0, -1
+    for index in range(search.token_count):
+        token = search.tokens[index]
+        if _is_far_from_seed(search, scene, token):
+            bits += search.token_bits[token]
+            worst = token if worst < 0 or search.token_bits[token] > search.token_bits[worst] else worst
+    return bits, worst
+
+
+@inner
+def _try_seed(search: Search, scene: Scene, token: int) -> None:
+    seed = _seed_at(scene, search.rows[token], search.columns[token])
+    for side in range(2):
+        _try(search, scene, _one_side(seed, side))
+    _try_mirrored(search, scene, seed)
+    _try(search, scene, seed)
+
+
+@inner
+def _search_block(search: Search, scene: Scene, parent: int) -> bool:
+    """Find the block's best motion, and tell whether its parts might do better."""
     field, effort, depth = scene.field, search.effort, search.depth
     search.unit = offset_unit(field.flags, depth)
-    search.candidate_count = list_candidates(field, field.motions, search.y, search.x, search.side, search.candidates)
-    search.cost = UNLIMITED
+    search.candidate_count = list_candidates(
+        field, field.motions, search.y, search.x, ROOT_CELLS >> depth, search.candidates
+    )
     for index in range(search.candidate_count):
-        motion, bits = search.candidates[index], search.choice_bits[depth, index, SAME]
-        cost = bits + error_bits(search, scene, motion, search.cost - bits)
-        if cost < search.cost:
-            search.cost, search.motion, search.choice = cost, motion, index * KINDS + SAME
-        if search.cost < effort.good_enough_bits[depth]:
-            return
+        try_motion(
+            search, scene, search.candidates[index], search.choice_bits[depth, index, SAME], index * KINDS + SAME
+        )
+        if search.error_bits < effort.good_enough_bits[depth]:
+            return False
     for index in range(search.candidate_count):
         for side in range(2):
             start = snapped(vector_towards(search.candidates[index], side, field.distances), search.unit)
             search.starts[index, side, 0], search.starts[index, side, 1] = components(start)
-    if parent and parent != search.motion:
-        _try(search, scene, _on_units(search, parent), search.cost)
-    if search.cost > effort.worth_searching_bits[depth]:
-        search.middle_y = min(search.y + search.side // 2, field.motions.shape[0] - 1)
-        search.middle_x = min(search.x + search.side // 2, field.motions.shape[1] - 1)
-        seed = seeds[search.middle_y >> 1, search.middle_x >> 1]
-        if field.flags & FINE_VECTORS:
-            first, second = side_vector(seed, 0), side_vector(seed, 1)
-            seed = motion_of(scaled(first, 2, 1), scaled(second, 2, 1) if second else 0)
-        _search_vectors(search, scene, seed)
-
-
-@inner
-def _start_root(search: Search, steps: np.ndarray, level: int, top: int, left: int) -> None:
-    search.root += 1
-    for row in range(ROOT_TOKENS):
-        for column in range(ROOT_TOKENS):
-            step = HADAMARD_GAIN * steps[min(top + row, steps.shape[0] - 1), min(left + column, steps.shape[1] - 1)]
-            knee = min(max(round(search.effort.knee_steps * step), 1), MAX_KNEE)
-            search.knees[row, column] = knee
-            search.bits_per_error[row, column] = search.effort.motion_error_weights[level] / (knee * max(step, 1.0))
+    if parent:
+        _try(search, scene, parent)
+    if search.error_bits < effort.worth_looking_bits[depth]:
+        return False
+    stray_bits, worst = _stray_bits(search, scene)
+    if stray_bits > max(effort.worth_seed_bits[depth], effort.stray_share * search.error_bits):
+        _try_seed(search, scene, worst)
+    by_parts = 0.0
+    for attempt in range(effort.descent_rounds):
+        start = search.motion
+        by_parts = _descend(search, scene, attempt == 0)
+        if search.motion == start:
+            break
+    if depth == DEPTHS - 1:
+        return False
+    promise = search.error_bits * (by_parts + effort.unexplained_by_parts[depth])
+    return promise + effort.stray_promise * _stray_bits(search, scene)[0] > effort.worth_splitting_bits[depth]
 
 
 @kernel
-def search_field(searches: np.ndarray, scene: Scene, seeds: np.ndarray, steps: np.ndarray, bits: np.ndarray) -> None:
-    """Fill the scene's field, given each token's rough motion and quantiser step (in 8-bit levels).
+def search_field(searches: np.ndarray, whole_scene: Scene, bits: np.ndarray) -> None:
+    """Fill the scene's field.
 
     Each root is walked depth first. A block stays whole unless its four parts together cost less.
     """
-    search, field = searches[0], scene.field
+    search, scene = searches[0], shared(whole_scene)
+    field = scene.field
     _fill_bit_tables(search, bits, field.level)
     search.distances[0], search.distances[1] = field.distances
-    search.root, search.block_keys[:], search.error_roots[:] = 0, 0, 0
+    forget(search)
     height, width = field.motions.shape
     whole, parts = scratch(np.float64, DEPTHS), scratch(np.float64, DEPTHS)
     motions, choices = scratch(np.int64, DEPTHS), scratch(np.int64, DEPTHS)
     for top in range(0, height, ROOT_CELLS):
         for left in range(0, width, ROOT_CELLS):
-            _start_root(search, steps, field.level, top // 2, left // 2)
+            start_root(search, scene, top // 2, left // 2)
             order = depth = 0
             while order < ROOT_CELLS * ROOT_CELLS:
                 right, down = z_place(order)
                 y, x, cost = top + down, left + right, 0.0
                 if y < height and x < width:
-                    search.y, search.x, search.side, search.depth = y, x, ROOT_CELLS >> depth, depth
-                    _search_block(search, scene, seeds, motions[depth - 1] if depth else 0)
+                    start_block(search, scene.layout, y, x, depth)
+                    is_worth_splitting = _search_block(search, scene, motions[depth - 1] if depth else 0)
                     cost = search.cost
-                    if depth < DEPTHS - 1 and cost > search.effort.worth_splitting_bits[depth]:
+                    if is_worth_splitting:
                         whole[depth], motions[depth], choices[depth] = cost, search.motion, search.choice
                         parts[depth] = bits[syntax.SPLIT + field.level * DEPTHS + depth, 1]
                         parts[depth] += search.effort.split_penalty_bits[depth]

@@ -10,7 +10,7 @@ import numpy as np
 
 from adatok_cli.kernels.compiling import hot, inner, unsigned
 from adatok_cli.kernels.range_coder import BUCKET_STARTS
-from adatok_cli.kernels.simd import absolute, largest, load, maximum, scratch, widen, zeros
+from adatok_cli.kernels.simd import absolute, largest, load, maximum, minimum, scratch, total, widen, zeros
 from adatok_cli.lite.format.level_syntax import (
     BAND_COUNT,
     GRID_PLACES,
@@ -23,12 +23,16 @@ from adatok_cli.lite.format.level_syntax import (
 from adatok_cli.lite.format.rebuild import NEXT_STATES, STATES, TRELLIS_UNIT_32NDS, is_odd_state
 from adatok_cli.lite.format.transform import MOST_COEFFICIENTS, SCANS, SIDES, frequencies, size_of
 from adatok_cli.lite.search.costs import LAST_ROWS, TABLED_LEVELS
+from adatok_cli.lite.search.effort import Efforts
 
 UNLIMITED = 1e30
 RANKS = np.zeros_like(SCANS)  # [size, index among the coefficients]: its order in the scan, plus 1
 for _size, _side in enumerate(SIDES[:-1]):
     RANKS[_size, SCANS[_size, : _side**2]] = np.arange(_side**2) + 1
 _COUNT_BUCKETS = (np.searchsorted(BUCKET_STARTS, np.arange(MOST_COEFFICIENTS + 1), side="right") - 1).astype(np.uint8)
+_OCTAVES = np.log2(np.arange(MOST_COEFFICIENTS + 1).clip(1))
+_RANK_OCTAVES = np.rint(16 * _OCTAVES[RANKS]).astype(np.int32)  # in 16ths
+_STEP_PARTS, _MOST_STEPS = 16, 100  # how finely, and how far, an estimate measures coefficients
 _UNIT_STEPS = TRELLIS_UNIT_32NDS / 32
 _PATHS, _BOTH_STATES = MOST_COEFFICIENTS * STATES, 2 * STATES
 
@@ -164,3 +168,34 @@ def quantise_on_trellis(
 
 
 _BEFORE = np.argsort(NEXT_STATES, axis=0)
+
+
+@inner
+def estimate(block: np.ndarray, side: int, step: float, worth: float, effort: Efforts) -> tuple[float, int]:
+    """What a quantiser would make of a block, from sums alone: the cost of its levels and error, and their count."""
+    count, ranks_at = frequencies(side) ** 2, size_of(frequencies(side)) * MOST_COEFFICIENTS
+    most, per_step = int(_MOST_STEPS * step), int(_STEP_PARTS * 4096 / step)
+    # A lone level 1 pays where it removes more error than its bits are worth, and takes more bits further out.
+    lowest = int(256 * _STEP_PARTS * (0.5 + effort.lone_level_bits / (2 * worth)))
+    rise = int(16 * _STEP_PARTS * effort.lone_level_bits_an_octave / (2 * worth))
+    errors = found = logarithms = reach = zeros(32, 16)
+    for at in range(0, count, 16):
+        size = (minimum(absolute(load(block, at, 16)), most) * per_step + 2048) >> 12
+        is_coded = (load(_RANK_OCTAVES, ranks_at + at, 16) * rise + lowest - (size << 8)) >> 31
+        coded = size & is_coded
+        errors, found = errors + (size - coded) * (size - coded), found - is_coded
+        reach = maximum(reach, widen(load(RANKS, ranks_at + at, 16)) & is_coded)
+        # Three straight lines follow the logarithm from one step up, in 1024ths.
+        logarithms = logarithms + minimum(minimum(coded * 51, coded * 15 + 1728), coded * 3 + 3800)
+    levels, last, cost = total(found), largest(reach), total(errors) * worth / _STEP_PARTS**2
+    if levels:
+        cost += levels * (
+            effort.level_bits + effort.coded_error * worth + effort.place_bits * (_OCTAVES[last] - _OCTAVES[levels])
+        )
+        cost += effort.octave_bits * (total(logarithms) / 1024 - levels * 51 * _STEP_PARTS / 1024)
+    return cost, last
+
+
+@hot
+def count_cost(count_costs: np.ndarray, shape: int, count: int) -> float:
+    return count_costs[unsigned(shape), _COUNT_BUCKETS[unsigned(count)]]

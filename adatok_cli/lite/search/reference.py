@@ -15,7 +15,6 @@ from adatok_cli.lite.format.field import Field, new_field
 from adatok_cli.lite.format.priors import Priors
 from adatok_cli.lite.format.reference import Motion
 from adatok_cli.lite.picture import Layout
-from adatok_cli.lite.search.camera_fit import fit_camera
 from adatok_cli.lite.search.costs import live_bits
 from adatok_cli.lite.search.denoise import denoise
 from adatok_cli.lite.search.effort import Effort, with_effort
@@ -77,14 +76,13 @@ class MotionSearch(Motion):
             return None
         assert plan.scales is not None
         field = new_field(self.layout, plan.slot, [reference.motion for reference in references], self.tools)
-        if self.tools.camera:
-            fit_camera(field, plan.hints.outlook, plan.hints.source.pyramid[0], self._effort)
-        scene = Scene(
-            field, (references[0].held.samples, references[1].held.samples), plan.content.samples, self.layout
+        held, steps = (
+            (references[0].held.samples, references[1].held.samples),
+            plan.scales * np.float32(self._step_levels),
         )
+        scene = Scene(field, held, plan.content.samples, self.layout, plan.hints.outlook.seeds, steps)
         bits = live_bits(self._priors, "motion", references, self._effort)
-        steps = plan.scales * np.float32(self._step_levels)
-        search_field(with_effort(SEARCH, self._effort), scene, plan.hints.outlook.seeds, steps, bits)
+        search_field(with_effort(SEARCH, self._effort), scene, bits)
         return field
 
     def _look(self, slot: Slot, group: Group) -> Outlook | None:
@@ -92,7 +90,8 @@ class MotionSearch(Motion):
         if group.repeats(slot):
             return Outlook.of_repeat(*self.layout[:2])
         references = [group.sources[index].pyramid for index in slot.references[: 1 if slot.level == 1 else 2]]
-        return look(group.sources[slot.index].pyramid, references) if references else None
+        reach = int(self._effort.coarse_reaches[slot.level])
+        return look(group.sources[slot.index].pyramid, references, reach) if references else None
 
     def _plan_first(self, waiting: Waiting) -> list[Plan]:
         """Take the first group off the queue and plan it, looking no further than the next restart."""

@@ -14,10 +14,11 @@ from adatok_cli.lite.format.smoothing import MAX_SMOOTHING, noise_of, remove_noi
 from adatok_cli.lite.format.storage import BlockStorage
 from adatok_cli.lite.picture import Layout, Picture, sample_index, token_side
 from adatok_cli.lite.search.blocks import ROOT_STATE, Draft
-from adatok_cli.lite.search.choose import SCALE_SHIFT, Goal, choose_tokens
+from adatok_cli.lite.search.choose import choose_tokens
 from adatok_cli.lite.search.costs import block_costs, live_bits
-from adatok_cli.lite.search.details import loses_detail
+from adatok_cli.lite.search.details import loses_detail, tolerance_at
 from adatok_cli.lite.search.effort import Effort, as_record, with_effort
+from adatok_cli.lite.search.units import SCALE_SHIFT
 from adatok_cli.tokens.protocol import Coded, Plan
 
 
@@ -42,20 +43,21 @@ class BlockSearch(BlockStorage):
             return KeptBlocks.none(layout, self.tools), predicted
         kept, held = KeptBlocks.empty(np.zeros(layout[:2], bool), self.tools), predicted or Picture.empty(layout)
         scales = _area_scales(plan.scales) if plan.scales is not None else np.ones(kept.fineness.shape)
-        kept.fineness[:] = _fineness(scales, effort)
+        kept.fineness[:] = _fineness(scales * effort.step_shares[plan.slot.level], effort)
         tau_step = self.steps[0, 0] / (1 << STEP_SHIFT)
+        tolerance = tolerance_at(tau_step, effort)
         scales = np.maximum(scales, self.steps[FINENESSES - 1, 0] / self.steps[0, 0])
         original = (plan.original or plan.content).samples
         bits = live_bits(self._priors, "blocks", references, effort)
-        draft = Draft(kept, held.samples, layout, bits, *block_costs(bits))
-        goal = Goal(plan.content.samples, original, self.steps, scales, float(self.tau), self._channel_scales)
-        choose_tokens(with_effort(ROOT_STATE, effort), draft, goal, plan.slot.level, tau_step)
+        goal = (plan.content.samples, original, self.steps, scales, float(self.tau), self._channel_scales)
+        draft = Draft(*goal, kept, held.samples, layout, bits, *block_costs(bits))
+        choose_tokens(with_effort(ROOT_STATE, effort), draft, plan.slot.level, tau_step, tolerance)
         if kept.mask.any():
             noise = noise_of(held, kept, self.steps, range(3))
             choose_strengths(held.samples, layout, kept, noise, plan.content.samples)
             if kept.flags & GUARDS and kept.smoothing.any():
                 guard_from_filter(
-                    original, held.samples, layout, kept, noise, np.empty_like(noise), as_record(effort), tau_step
+                    original, held.samples, layout, kept, noise, np.empty_like(noise), as_record(effort), tolerance
                 )
             remove_noise(held.samples, layout, kept, noise)
         return kept, held.extend()
@@ -114,7 +116,7 @@ def guard_from_filter(
     noise: np.ndarray,
     filtered: np.ndarray,
     efforts: np.ndarray,
-    tau_step: float,
+    tolerance: float,
 ) -> None:
     """Guard each token that the loop filter would take a detail from. `filtered` is room to try it in."""
     for row in range(layout.rows):
@@ -122,5 +124,5 @@ def guard_from_filter(
             if kept.mask[row, column] and not kept.guards[row, column]:
                 remove_token_noise(samples, layout, row, column, noise, kept.smoothing, filtered)
                 kept.guards[row, column] = loses_detail(
-                    source, filtered, layout, row, column, efforts[0], tau_step, 1.0
+                    source, filtered, layout, row, column, efforts[0], tolerance, 1.0
                 )
