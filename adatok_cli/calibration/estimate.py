@@ -12,7 +12,7 @@ import numpy as np
 from adatok_cli.backbones import load_backbone
 from adatok_cli.calibration.goals import GOAL_KINDS, VMAF_CEILING, Point
 from adatok_cli.calibration.replay import LatentStore
-from adatok_cli.calibration.sampling import Estimate, SampledClip, corrected
+from adatok_cli.calibration.sampling import MOST_SIDE_BY_SIDE, Estimate, SampledClip, corrected
 from adatok_cli.calibration.tau_search import TauSearch, rounded
 from adatok_cli.codec.encoder import coding_for
 from adatok_cli.codec.fingerprint import source_size
@@ -25,7 +25,6 @@ _SEARCHED_CLIPS = 16  # of a set more than twice as large. The others are encode
 _NEAR_OCTAVES = 0.4  # over so short a way, a few clips change as the whole set does
 _MOST_PASSES = 3
 _ROUGH_AIMS = 4  # how near the searched clips come to the goal before all the others correct them
-_MOST_SIDE_BY_SIDE = 4  # a fifth of a small clip's encode holds the GIL
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ class Sample:
             self._searched = random.Random(0).sample(self.clips, _SEARCHED_CLIPS)  # names may repeat in a pattern
         self._searched_and_all: tuple[Estimate, Estimate] | None = None
         threads, small = thread_count(settings.threads), [clip for clip in self.clips if clip.is_small]
-        self._side_by_side = max(1, min(threads, len(small), _MOST_SIDE_BY_SIDE))
+        self._side_by_side = max(1, min(threads, len(small), MOST_SIDE_BY_SIDE))
         for clip in small:
             clip.threads = threads // self._side_by_side
 

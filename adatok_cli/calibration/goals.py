@@ -40,7 +40,7 @@ class GoalKind:
     most_sampled_share: float
     window_frames: int = 65  # a restart and whole groups
     searched_windows: int = 8  # of one clip, on which each tau is tried
-    least_checked_windows: int = 0  # on which the tau that they give is then tried, even if they agree
+    checked_frames: int = 0  # on which the tau that they give is then tried, even if they agree
     trusted_from_frames: float = math.inf  # a clip so long is left to its sample, and the file is not measured
 
 
@@ -80,12 +80,12 @@ GOAL_KINDS = {
         straightened=lambda vmaf: -math.log(VMAF_CEILING - vmaf),
         slope=-0.55,
         sampled_figure="vmaf_loss",
-        sampling_error=0.05,
+        sampling_error=0.03,
         most_sampled_share=0.05,
-        # Measuring a file takes longer than encoding it. Scenes differ more than moments do, so many short windows.
+        # Finding tau may cost a long clip a quarter of its encode, which rules out a second one.
         window_frames=17,
         searched_windows=5,
-        least_checked_windows=45,
+        checked_frames=1100,
         trusted_from_frames=3000,
     ),
     "bitrate": GoalKind(

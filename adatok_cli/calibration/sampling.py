@@ -24,14 +24,18 @@ from adatok_cli.container.summary import Summary
 from adatok_cli.core.errors import VideoError
 from adatok_cli.core.media import Frame, Packet
 from adatok_cli.core.settings import DecodeSettings, EncodeSettings
-from adatok_cli.core.threads import prefetch, thread_count
+from adatok_cli.core.threads import Workers, prefetch, thread_count
 from adatok_cli.video.reader import VideoReader
 from adatok_cli.video.scores import Vmaf
 
 _SEARCHED_SHARE = 0.005
 _MOST_SEARCHED_WINDOWS = 32
 _ALWAYS_AFFORDABLE_WINDOWS = 48
-_WINDOW_VMAF_EVERY = 5
+_CHECKED_WINDOW_FRAMES = (97, 65, 33, 17)  # a restart and whole groups, or half of one
+_WINDOW_VMAF_EVERY = 3
+_SETTLING_FRAMES = 32  # after a restart. What stands still is coded more finely from then on
+_MOST_FRAMES_AT_ONCE = 70  # of short windows, which then take no more memory than a whole encode
+MOST_SIDE_BY_SIDE = 4  # a fifth of a small encode holds the GIL
 _MOST_SMALL_PIXELS = 640 * 480
 _LEAST_VMAF_FRAMES = 100  # of a whole clip, which puts the mean within about 0.2
 
@@ -84,19 +88,17 @@ class SampledClip:
         run_frames = (settings.restart_seconds or RESTART_SECONDS) * self._frames / self._seconds
         run_frames = max(run_frames, 1 if settings.restart_seconds else RESTART_FRAMES)
         self._run_frames = round(min(run_frames, self._frames))
-        self._window_frames = kind.window_frames
-        if self._run_frames < 2 * kind.window_frames:  # whole runs need no correction for the restart
-            self._window_frames = math.ceil(kind.window_frames / self._run_frames) * self._run_frames
+        self._window_frames = self._in_whole_runs(kind.window_frames)
         self._fitting_windows = self._frames / self._window_frames
         count = min(max(round(self._fitting_windows * _SEARCHED_SHARE), least_windows), _MOST_SEARCHED_WINDOWS)
-        self._windows = {window: Replay(backbone, store) for window in self._plan(count)}
+        self._windows = {window: Replay(backbone, store) for window in self._plan(count, self._window_frames)}
         self._tried: dict[float, list[Estimate]] = {}
         self._measured: dict[tuple[EncodeSettings, float], Estimate] = {}
         self._narrow_and_wide: tuple[Estimate, Estimate] | None = None
         self.threads = thread_count(settings.threads)
-        # Such a clip cannot keep its threads busy, takes little memory, and needs neither a network nor the store.
-        is_blocks = coding_for(settings, backbone).storage == "blocks"
-        self.is_small = is_blocks and self.is_whole and shape.width * shape.height <= _MOST_SMALL_PIXELS
+        self._is_blocks = coding_for(settings, backbone).storage == "blocks"  # needs neither a network nor the store
+        # Such a clip cannot keep its threads busy, and takes little memory.
+        self.is_small = self._is_blocks and self.is_whole and shape.width * shape.height <= _MOST_SMALL_PIXELS
 
     @property
     def is_whole(self) -> bool:
@@ -131,26 +133,46 @@ class SampledClip:
         variance = values.var(ddof=1) / (1 if kind.sampled_figure == "keep_rate" else values.mean() ** 2)
         # No error is left once all are taken.
         needed = variance / (clips * kind.sampling_error**2 + variance / self._fitting_windows)
-        affordable = kind.least_checked_windows or _ALWAYS_AFFORDABLE_WINDOWS
-        count = round(min(needed, max(kind.most_sampled_share * self._fitting_windows, affordable)))
-        count = max(count, kind.least_checked_windows // clips)
-        if count < 1.5 * len(values) or (self._plan(count) == [self._settings] and not to_whole):
+        if kind.checked_frames:
+            # A short window's quality is not a run's, so what the windows' number leaves goes to their length.
+            affordable = max(kind.checked_frames, kind.most_sampled_share * self._frames)
+            shared = affordable / clips
+            frames = next((each for each in _CHECKED_WINDOW_FRAMES if needed * each <= shared), kind.window_frames)
+            frames = self._in_whole_runs(frames)
+            count = round(max(shared / frames, min(needed, affordable / frames)))
+        else:
+            affordable = max(kind.most_sampled_share * self._fitting_windows, _ALWAYS_AFFORDABLE_WINDOWS)
+            count, frames = round(min(needed, affordable)), self._window_frames
+        if count < len(values) or count * frames < 1.5 * len(values) * self._window_frames:
             return
-        self._narrow_and_wide = _mean(narrow), _mean(self._measure_all(self._plan(count), tau))
+        if (windows := self._plan(count, frames)) != [self._settings] or to_whole:
+            self._narrow_and_wide = _mean(narrow), _mean(self._measure_all(windows, tau))
 
-    def _plan(self, count: int) -> list[EncodeSettings]:
+    def _in_whole_runs(self, frames: int) -> int:
+        """Where runs are short. Whole ones need no correction for the restart."""
+        return math.ceil(frames / self._run_frames) * self._run_frames if self._run_frames < 2 * frames else frames
+
+    def _plan(self, count: int, frames: int) -> list[EncodeSettings]:
         """The settings that read each window, or the whole clip if that is not much more."""
-        if 2 * count >= self._fitting_windows:
+        if 2 * count * frames >= self._frames:
             return [self._settings]
-        seconds = (self._window_frames - 0.5) * self._seconds / self._frames
+        seconds = (frames - 0.5) * self._seconds / self._frames
         middles = (self._settings.start_seconds or 0) + (np.arange(count) + 0.5) / count * self._seconds
         return [replace(self._settings, start_seconds=at - seconds / 2, duration_seconds=seconds) for at in middles]
 
+    def _frames_in(self, window: EncodeSettings) -> float:
+        return self._frames * min((window.duration_seconds or math.inf) / self._seconds, 1)
+
     def _measure_all(self, windows: list[EncodeSettings], tau: float) -> list[Estimate]:
+        # An odd multiple of the windows has them among it.
+        new = [window for window in windows if (window, tau) not in self._measured]
+        # Most of a short window's work waits for its restart and its last step.
+        fitting = int(_MOST_FRAMES_AT_ONCE / self._frames_in(windows[0])) if self._is_blocks else 1
+        side_by_side = max(1, min(fitting, len(new), self.threads, MOST_SIDE_BY_SIDE))
         try:
-            for window in windows:
-                if (window, tau) not in self._measured:  # an odd multiple of the windows has them among it
-                    self._measured[window, tau] = self._measure(window, tau)
+            with Workers(side_by_side) as workers:
+                estimates = workers.map(lambda window: self._measure(window, tau, side_by_side), new, 2 * side_by_side)
+                self._measured |= {(window, tau): each for window, each in zip(new, estimates, strict=True)}
             return [self._measured[window, tau] for window in windows]
         except VideoError:
             if windows[0] is self._settings:
@@ -158,20 +180,24 @@ class SampledClip:
         # A window may hold no frame, as where a screen recording ends on a still. Real damage fails again.
         return [self._measure(self._settings, tau)]
 
-    def _measure(self, window: EncodeSettings, tau: float) -> Estimate:
-        settings, replay = replace(window, tau=tau, threads=self.threads), self._windows.get(window)
+    def _measure(self, window: EncodeSettings, tau: float, side_by_side: int = 1) -> Estimate:
+        settings, replay = replace(window, tau=tau, threads=self.threads // side_by_side), self._windows.get(window)
         with tempfile.TemporaryFile() as file:
             started = time.perf_counter()
             # Seeking to a short window again would cost as much as scoring it.
-            is_held = self._with_vmaf and window is not self._settings and self._backbone.spec.pixel_format == "yuv420"
+            is_held = (
+                self._with_vmaf
+                and 2 * self._frames_in(window) <= _MOST_FRAMES_AT_ONCE
+                and self._backbone.spec.pixel_format == "yuv420"
+            )
             held: list[Frame] | None = [] if is_held else None
             summary = self._encode(settings, replay, file, held)
-            encode_seconds = time.perf_counter() - started
+            encode_seconds = (time.perf_counter() - started) / side_by_side
             file.seek(0)
             losses = math.nan, math.nan
             if self._with_psnr:
                 every = vmaf_every(summary.frames) if window is self._settings else _WINDOW_VMAF_EVERY
-                scores = self._scores(settings, file, held, every * self._with_vmaf)
+                scores = self._scores(settings, file, held, every * self._with_vmaf, window is not self._settings)
                 losses = 10 ** (-scores.psnr_db / 10), math.nan if scores.vmaf is None else VMAF_CEILING - scores.vmaf
         if window is not self._settings:
             return self._scaled_up(summary, losses, encode_seconds)
@@ -199,6 +225,15 @@ class SampledClip:
             sampled_frames=summary.frames,
         )
 
+    def _vmaf_of_run(self, scores: np.ndarray) -> float:
+        """From those of a window, whose beginning counts only as often as runs begin."""
+        # VMAF sees no motion in a first frame, and marks it down.
+        first, early, late = np.split(scores, [1, 1 + _SETTLING_FRAMES // _WINDOW_VMAF_EVERY])
+        if not late.size:
+            return early.mean() if early.size else first.mean()
+        share = min(_SETTLING_FRAMES / self._run_frames, 1)
+        return share * early.mean() + (1 - share) * late.mean()
+
     def _open(self, settings: EncodeSettings, backbone: Backbone) -> VideoReader:
         is_window = settings.start_seconds != self._settings.start_seconds
         return open_video(self._source, settings, backbone, rough_start=is_window)
@@ -219,7 +254,9 @@ class SampledClip:
                 held += (item for item in items if isinstance(item, Frame))
             return encode_stream(items, header, backbone, file, threads=threads)
 
-    def _scores(self, settings: EncodeSettings, file: BinaryIO, held: list[Frame] | None, vmaf_every: int) -> Scores:
+    def _scores(
+        self, settings: EncodeSettings, file: BinaryIO, held: list[Frame] | None, vmaf_every: int, is_window: bool
+    ) -> Scores:
         """As `compare` measures them: in YUV, of what a plain `decode` gives, networks included."""
         decoding = DecodeSettings(device=settings.device, threads=settings.threads)
         with ExitStack() as stack:
@@ -231,7 +268,14 @@ class SampledClip:
                 original = Video(source.info, "yuv420", source.frames())
             numbered = stack.enter_context(FrameDecoder(coded, decoding, self._backbone).frames(spans_from(coded, 0)))
             decoded = Video(coded.header.info, self._backbone.spec.pixel_format, (frame for _, frame in numbered))
-            return score(original, decoded, thread_count(settings.threads), ssim=False, vmaf_every=vmaf_every)
+            return score(
+                original,
+                decoded,
+                thread_count(settings.threads),
+                ssim=False,
+                vmaf_every=vmaf_every,
+                vmaf_mean=self._vmaf_of_run if is_window else np.mean,
+            )
 
 
 def _mean(estimates: list[Estimate]) -> Estimate:

@@ -23,4 +23,5 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     finally:
-        gc.freeze()  # spares the exit a search through all the objects of torch and numba
+        if "triton" not in sys.modules:  # it would report what is frozen as leaked
+            gc.freeze()  # spares the exit a search through all the objects of torch and numba

@@ -72,7 +72,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
     try:
         return build_commands().main(arguments, "adatok", standalone_mode=False) or 0
     except typer.TyperException as error:
-        complain(" ".join(error.format_message().split()))
+        complain(" ".join(error.format_message().split()).replace("Value error, ", ""))  # pydantic's preamble
         return error.exit_code
     except (AdatokError, OSError, MemoryError) as error:
         complain(describe_error(error))

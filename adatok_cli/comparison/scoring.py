@@ -1,7 +1,7 @@
 """Scores frames against their source's, over the whole clip and for its worst second."""
 
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -45,9 +45,16 @@ class Scores:
 
 
 def score(
-    source: Video, other: Video, threads: int, *, ssim: bool, vmaf_every: int, progress: Progress | None = None
+    source: Video,
+    other: Video,
+    threads: int,
+    *,
+    ssim: bool,
+    vmaf_every: int,
+    vmaf_mean: Callable[[np.ndarray], float] = np.mean,
+    progress: Progress | None = None,
 ) -> Scores:
-    """`source` is in YUV. VMAF is taken of one frame in `vmaf_every`, and of none at 0."""
+    """`source` is in YUV. VMAF is taken of one frame in `vmaf_every`, and of none at 0; `vmaf_mean` averages those."""
     info, shape = source.info, source.info.shape
     convert = yuv420_converter(other.info, other.pixel_format, like=info)
     psnr, starts = Psnr(shape.bit_depth), array("d")
@@ -64,7 +71,7 @@ def score(
             starts.append(float(ours.pts * other.info.time_base))
             if progress:
                 progress(len(starts), source.expected_frames)
-        mean_vmaf = vmaf.finish() if vmaf else None
+        mean_vmaf = float(vmaf_mean(vmaf.finish())) if vmaf else None
     times, end = np.array(starts), float((ours.pts + ours.duration) * other.info.time_base)
     worst_psnr = _worst(psnr.db_of(means_by_second(psnr.by_frame, times, end)), times)
     times = times[:: vmaf_every or 1]

@@ -47,7 +47,7 @@ class Ssim:
 
 
 class Vmaf:
-    """Netflix's default model (0.6.1), averaged over the frames, or over one in `every`. It needs `close`."""
+    """Netflix's default model (0.6.1), of each frame, or of one in `every`. It needs `close`."""
 
     def __init__(self, info: VideoInfo, threads: int, every: int = 1) -> None:
         self._folder = tempfile.TemporaryDirectory()
@@ -66,13 +66,14 @@ class Vmaf:
         assert self._filter
         self._filter.push(source, decoded)
 
-    def finish(self) -> float:
+    def finish(self) -> np.ndarray:
+        """The score of each frame that was scored."""
         assert self._filter
         self._filter.finish()
         self._free()
         with self._folder, self._log.open() as log:
             self.by_frame = np.array([float(row["vmaf"]) for row in csv.DictReader(log)])
-        return float(self.by_frame.mean())
+        return self.by_frame
 
     def close(self) -> None:
         self._free()

@@ -10,6 +10,7 @@ from synthetic import Strided, moving_frames, video_info
 
 from adatok_cli.calibration import targeting
 from adatok_cli.calibration.estimate import calibrate
+from adatok_cli.calibration.goals import GOAL_KINDS
 from adatok_cli.calibration.targeting import encode_to_goal
 from adatok_cli.codec.encoder import encode_file
 from adatok_cli.comparison import compare
@@ -149,3 +150,20 @@ def test_a_named_pipe_is_refused_unread(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with pytest.raises(UsageError, match="cannot be read twice"):
         encode_to_goal(pipe, io.BytesIO(), aiming("psnr", 35))
+
+
+@pytest.mark.parametrize("scenes", [1, 14], ids=["a fixed camera", "unlike scenes"])
+def test_a_long_clip_meets_a_vmaf_in_one_encode(tmp_path, whole_encodes, monkeypatch, scenes):
+    monkeypatch.setitem(GOAL_KINDS, "vmaf", replace(GOAL_KINDS["vmaf"], checked_frames=500, trusted_from_frames=1100))
+    random, info, frames = np.random.default_rng(1), video_info(48, 48), 1100
+    y, x = np.ogrid[:48, :48]
+    grey = np.full((24, 24), 128, np.uint8)
+    with VideoWriter(source := tmp_path / "a.y4m", info, suffix=".y4m", pixel_format="yuv420") as writer:
+        for scene in np.array_split(range(frames), scenes):
+            ground = random.normal(128, random.uniform(3, 14), (48, 48))
+            for pts in scene.tolist():
+                luma = ground + 30 * np.sin((x + pts / 8) / 5) * (y > 30)
+                writer.write(Frame((luma.clip(0, 255).astype(np.uint8), grey, grey), pts, 1))
+    encode_to_goal(source, target := tmp_path / "a.adatok", aiming("vmaf", 90))
+    assert len(whole_encodes) == 1
+    assert compare(source, target, ssim=False).vmaf == pytest.approx(90, abs=1)

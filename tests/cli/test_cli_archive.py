@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from clips import make_clip, noisy, pattern, still, subtitles, tone
+from clips import make_clip, noisy, pattern, still, subtitles
 
 from adatok_cli import TokenDataset
 from adatok_cli.batch import encoding
@@ -23,7 +23,7 @@ BATCH = ("-r", "cams", "--output-dir", "out")
 def cams(make_clips):
     """A source that shrinks, and one that is too small to."""
     make_clips("cams/door.mp4")
-    make_clip(Path("cams/tight.mkv"), 40, size=(64, 48), draw=noisy, options={"crf": "51"}, extras=[tone(seconds=4)])
+    make_clip(Path("cams/tight.mkv"), 40, size=(64, 48), draw=noisy, options={"crf": "51"})
 
 
 def by_input(result):
@@ -64,7 +64,7 @@ def test_a_resume_repeats_a_decline_only_where_something_changed(adatok, cams, m
     assert resume("--max-percent", "50%") == ("declined", 1)
     assert resume("--max-percent", 50) == resume("--max-percent", 40) == ("declined", 0)
     assert resume("--max-percent", 50, "--tau", 0.02) == ("declined", 1)
-    make_clip(Path("cams/tight.mkv"), 41, size=(64, 48), draw=noisy, options={"crf": "51"}, extras=[tone(seconds=4)])
+    make_clip(Path("cams/tight.mkv"), 41, size=(64, 48), draw=noisy, options={"crf": "51"})
     assert adatok("compare", "cams/tight.mkv", "--output-dir", "out", "--json", code=1).record["verdict"] == "missing"
     assert resume("--max-percent", 50, "--tau", 0.02) == ("declined", 1)
     assert resume("--max-percent", 900) == ("ok", 1)
