@@ -31,9 +31,11 @@ from adatok_cli.video.scores import Vmaf
 _SEARCHED_SHARE = 0.005
 _MOST_SEARCHED_WINDOWS = 32
 _ALWAYS_AFFORDABLE_WINDOWS = 48
-_CHECKED_WINDOW_FRAMES = (97, 65, 33, 17)  # a restart and whole groups, or half of one
-_WINDOW_VMAF_EVERY = 3
-_SETTLING_FRAMES = 32  # after a restart. What stands still is coded more finely from then on
+_CHECKED_WINDOW_FRAMES = (97, 65, 33)  # a restart and whole groups
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+# Less inherits a step near either end of a run, so it is coded more coarsely. Fitted on the training clips, that adds
+# as much to a run's loss of VMAF as so many more frames would.
+_END_LOSS_FRAMES = 2.2
 _MOST_FRAMES_AT_ONCE = 70  # of short windows, which then take no more memory than a whole encode
 MOST_SIDE_BY_SIDE = 4  # a fifth of a small encode holds the GIL
 _MOST_SMALL_PIXELS = 640 * 480
@@ -137,7 +139,9 @@ class SampledClip:
             # A short window's quality is not a run's, so what the windows' number leaves goes to their length.
             affordable = max(kind.checked_frames, kind.most_sampled_share * self._frames)
             shared = affordable / clips
-            frames = next((each for each in _CHECKED_WINDOW_FRAMES if needed * each <= shared), kind.window_frames)
+            frames = next(
+                (each for each in _CHECKED_WINDOW_FRAMES if needed * each <= shared), _CHECKED_WINDOW_FRAMES[-1]
+            )
             frames = self._in_whole_runs(frames)
             count = round(max(shared / frames, min(needed, affordable / frames)))
         else:
@@ -145,19 +149,25 @@ class SampledClip:
             count, frames = round(min(needed, affordable)), self._window_frames
         if count < len(values) or count * frames < 1.5 * len(values) * self._window_frames:
             return
-        if (windows := self._plan(count, frames)) != [self._settings] or to_whole:
+        if (windows := self._plan(count, frames, staggered=bool(kind.checked_frames))) != [self._settings] or to_whole:
             self._narrow_and_wide = _mean(narrow), _mean(self._measure_all(windows, tau))
 
     def _in_whole_runs(self, frames: int) -> int:
         """Where runs are short. Whole ones need no correction for the restart."""
         return math.ceil(frames / self._run_frames) * self._run_frames if self._run_frames < 2 * frames else frames
 
-    def _plan(self, count: int, frames: int) -> list[EncodeSettings]:
-        """The settings that read each window, or the whole clip if that is not much more."""
+    def _plan(self, count: int, frames: int, *, staggered: bool = False) -> list[EncodeSettings]:
+        """The settings that read each window, or the whole clip if that is not much more.
+
+        Each has an equal share of the clip. `staggered` varies its place in that, or a clip that repeats could show the
+        same moment to all.
+        """
         if 2 * count * frames >= self._frames:
             return [self._settings]
         seconds = (frames - 0.5) * self._seconds / self._frames
-        middles = (self._settings.start_seconds or 0) + (np.arange(count) + 0.5) / count * self._seconds
+        share_seconds, numbers = self._seconds / count, np.arange(count)
+        shifts = ((numbers * _GOLDEN_RATIO + 0.5) % 1 - 0.5) * (share_seconds - 2 * seconds) * staggered
+        middles = (self._settings.start_seconds or 0) + (numbers + 0.5) * share_seconds + shifts
         return [replace(self._settings, start_seconds=at - seconds / 2, duration_seconds=seconds) for at in middles]
 
     def _frames_in(self, window: EncodeSettings) -> float:
@@ -196,7 +206,7 @@ class SampledClip:
             file.seek(0)
             losses = math.nan, math.nan
             if self._with_psnr:
-                every = vmaf_every(summary.frames) if window is self._settings else _WINDOW_VMAF_EVERY
+                every = vmaf_every(summary.frames) if window is self._settings else 1
                 scores = self._scores(settings, file, held, every * self._with_vmaf, window is not self._settings)
                 losses = 10 ** (-scores.psnr_db / 10), math.nan if scores.vmaf is None else VMAF_CEILING - scores.vmaf
         if window is not self._settings:
@@ -213,26 +223,19 @@ class SampledClip:
             span_weights[:] = self._frames / self._run_frames
             span_weights[1:] *= (self._run_frames - first_frames) / (summary.frames - first_frames)
         step_weights = span_weights.repeat(summary.span_steps)
+        ends = _END_LOSS_FRAMES * (summary.header.coding.reference == "motion")
+        vmaf_loss = losses[1] * (1 + ends / self._run_frames) / (1 + ends / min(summary.frames, self._run_frames))
         return Estimate(
             keep_rate=float(np.average(summary.keep_rate_per_step, weights=step_weights)),
             bytes=float(span_weights @ summary.span_bytes + summary.bytes - summary.span_bytes.sum()),
             noise=losses[0],
-            vmaf_loss=losses[1],
+            vmaf_loss=vmaf_loss,
             tokens=float(step_weights.sum()) * summary.tokens_per_step,
             frames=self._frames,
             seconds=self._seconds,
             encode_seconds=encode_seconds * scale,
             sampled_frames=summary.frames,
         )
-
-    def _vmaf_of_run(self, scores: np.ndarray) -> float:
-        """From those of a window, whose beginning counts only as often as runs begin."""
-        # VMAF sees no motion in a first frame, and marks it down.
-        first, early, late = np.split(scores, [1, 1 + _SETTLING_FRAMES // _WINDOW_VMAF_EVERY])
-        if not late.size:
-            return early.mean() if early.size else first.mean()
-        share = min(_SETTLING_FRAMES / self._run_frames, 1)
-        return share * early.mean() + (1 - share) * late.mean()
 
     def _open(self, settings: EncodeSettings, backbone: Backbone) -> VideoReader:
         is_window = settings.start_seconds != self._settings.start_seconds
@@ -268,13 +271,14 @@ class SampledClip:
                 original = Video(source.info, "yuv420", source.frames())
             numbered = stack.enter_context(FrameDecoder(coded, decoding, self._backbone).frames(spans_from(coded, 0)))
             decoded = Video(coded.header.info, self._backbone.spec.pixel_format, (frame for _, frame in numbered))
+            # VMAF sees no motion in a first frame and marks it down, which a short window would make much of.
             return score(
                 original,
                 decoded,
                 thread_count(settings.threads),
                 ssim=False,
                 vmaf_every=vmaf_every,
-                vmaf_mean=self._vmaf_of_run if is_window else np.mean,
+                vmaf_first=int(is_window),
             )
 
 

@@ -1,7 +1,7 @@
 """Scores frames against their source's, over the whole clip and for its worst second."""
 
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -51,10 +51,13 @@ def score(
     *,
     ssim: bool,
     vmaf_every: int,
-    vmaf_mean: Callable[[np.ndarray], float] = np.mean,
+    vmaf_first: int = 0,
     progress: Progress | None = None,
 ) -> Scores:
-    """`source` is in YUV. VMAF is taken of one frame in `vmaf_every`, and of none at 0; `vmaf_mean` averages those."""
+    """`source` is in YUV. VMAF is taken of one frame in `vmaf_every`, and of none at 0.
+
+    Its mean leaves out the scores before number `vmaf_first`, unless there are no others.
+    """
     info, shape = source.info, source.info.shape
     convert = yuv420_converter(other.info, other.pixel_format, like=info)
     psnr, starts = Psnr(shape.bit_depth), array("d")
@@ -71,7 +74,7 @@ def score(
             starts.append(float(ours.pts * other.info.time_base))
             if progress:
                 progress(len(starts), source.expected_frames)
-        mean_vmaf = float(vmaf_mean(vmaf.finish())) if vmaf else None
+        mean_vmaf = float(vmaf.finish()[min(vmaf_first, len(starts) - 1) :].mean()) if vmaf else None
     times, end = np.array(starts), float((ours.pts + ours.duration) * other.info.time_base)
     worst_psnr = _worst(psnr.db_of(means_by_second(psnr.by_frame, times, end)), times)
     times = times[:: vmaf_every or 1]
