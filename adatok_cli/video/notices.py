@@ -7,3 +7,8 @@ class Advice(str):
 
 class LostTrack(str):
     """Pictures, sound or subtitles that a player can show are not read at all."""
+
+
+def note_once(notices: list[str], notice: str) -> None:
+    if notice not in notices:
+        notices.append(notice)

@@ -50,6 +50,8 @@ class Part:
             with suppress(av.FFmpegError):  # to meet the damage again, in its place
                 self.container.seek(self.container.start_time or 0)
         self.packets = self._demux()
+        # They refer back to this part, and a cycle would keep the decoder's pictures until the collector next runs.
+        stack.callback(setattr, self, "packets", iter(()))
         videos = video_tracks(self.container)
         self.video = next((stream for stream in videos if stream.id == earlier_video_id), None)
         if self.video is None and (videos or earlier_video_id is None):

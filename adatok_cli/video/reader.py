@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -18,7 +19,7 @@ from adatok_cli.video.canvas import Canvas
 from adatok_cli.video.declared import Declared
 from adatok_cli.video.ffmpeg import failing_as
 from adatok_cli.video.images import FolderSource
-from adatok_cli.video.notices import Advice
+from adatok_cli.video.notices import Advice, note_once
 from adatok_cli.video.pixels import MOST_THREADS
 from adatok_cli.video.source import DEFAULT_RATE, FileSource
 
@@ -49,6 +50,7 @@ class VideoReader:
         threads: int = 1,
     ) -> None:
         self.notices: list[str] = []  # what could not be kept; grows while reading
+        self._note = partial(note_once, self.notices)  # a method would tie the canvas and the reader in a cycle
         self._source: FileSource | FolderSource
         self._items: Iterator[timeline.Item]
         threads = min(threads, MOST_THREADS)
@@ -172,10 +174,6 @@ class VideoReader:
 
     def _frame(self, timed: timeline.Timed) -> Frame:
         return Frame(self._canvas.draw(timed.picture), timed.pts, timed.duration)
-
-    def _note(self, notice: str) -> None:
-        if notice not in self.notices:
-            self.notices.append(notice)
 
 
 def _exact(seconds: float) -> Fraction:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from fractions import Fraction
+from functools import partial
 from itertools import chain, takewhile
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -15,6 +16,7 @@ from adatok_cli.video.clock import VIDEO, Clock, Read
 from adatok_cli.video.damage import Damage, LeadIn
 from adatok_cli.video.demux import Demuxer
 from adatok_cli.video.ffmpeg import fraction
+from adatok_cli.video.notices import note_once
 from adatok_cli.video.streams import prepare_decoder
 from adatok_cli.video.timeline import Item, Timed
 from adatok_cli.video.tracks import side_data_of
@@ -34,7 +36,7 @@ class FileSource:
     def __init__(
         self, source: Path | BinaryIO, stack: ExitStack, *, audio: bool, salvage: bool, threads: int, notices: list[str]
     ) -> None:
-        self._notices = notices
+        self._note = partial(note_once, notices)
         self._demuxer = demuxer = Demuxer(source, stack, audio=audio, notices=notices)
         self._part = demuxer.first
         self._format, self.container = self._part.format, self._part.container
@@ -175,7 +177,3 @@ class FileSource:
             pts = self._ends[read.lane] if track.kind == "audio" else now
         self._ends[read.lane] = pts + duration
         return Packet(read.lane, pts, pts, duration, bytes(packet), side_data_of(packet), read.form)
-
-    def _note(self, notice: str) -> None:
-        if notice not in self._notices:
-            self._notices.append(notice)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from io import BytesIO
 from typing import Any, cast
 
@@ -17,6 +18,7 @@ from adatok_cli.video.data import GOPRO, RENAMEABLE, add_data_stream
 from adatok_cli.video.describe import kept_tags
 from adatok_cli.video.ffmpeg import fraction
 from adatok_cli.video.forms import decoder_for
+from adatok_cli.video.notices import note_once
 from adatok_cli.video.streams import codec_of
 
 # PyAV hands over a codec's parameters only from one stream to another, so they travel as a file with one packet.
@@ -62,7 +64,7 @@ class TrackWriter:
         self, output: OutputContainer, track: Track, number: int, notices: list[str], *, can_rename: bool
     ) -> None:
         """`can_rename` says whether the finished file can be changed, which some data tracks need."""
-        self._output, self._track, self._notices = output, track, notices
+        self._output, self._track, self._note = output, track, partial(note_once, notices)
         self._name = f"{track.kind} track {number} ({track.codec})"
         self._last_dts: int | None = None
         self._decoder: Any = None
@@ -196,10 +198,6 @@ class TrackWriter:
                 sound.time_base = self._track.time_base
             for packet in self._converter.convert(sound):
                 self._mux(packet)
-
-    def _note(self, notice: str) -> None:
-        if notice not in self._notices:
-            self._notices.append(notice)
 
     def _mux(self, packet: av.Packet) -> None:
         packet.stream = self._stream
