@@ -164,6 +164,20 @@ def butterfly(_: Any, vector: Any, distance: Any) -> Any:
 
 
 @_intrinsic
+def rearranged(_: Any, vector: Any, order: Any) -> Any:
+    """The lanes that `order` names. It is one instruction where `order` is loaded from a constant."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = args[0]
+        for lane in map(_INDEX, range(vector.lanes)):
+            picked = builder.extract_element(args[0], builder.extract_element(args[1], lane))
+            result = builder.insert_element(result, picked, lane)
+        return result
+
+    return vector(vector, order), build
+
+
+@_intrinsic
 def pair_products(_: Any, left: Any, right: Any) -> Any:
     """Multiply 16-bit lanes and add neighbouring products, giving half as many 32-bit lanes."""
 

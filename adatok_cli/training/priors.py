@@ -27,7 +27,7 @@ from adatok_cli.tokens.protocol import Coded
 from adatok_cli.video.reader import VideoReader
 
 RATES = (96, 32, 12, 4, 2)  # one pass over the steps at each, so that the last ones seen weigh no more than the first
-CODING_RATES = (48, 150)  # lasting, and early
+CODING_RATES = (56, 240)  # lasting, and early
 TAU_FACTORS = (0.6, 1.2, 2.0, 3.5)
 FRAMES = 65
 Example = tuple[Coded, np.ndarray]  # a step, and its parent's mask

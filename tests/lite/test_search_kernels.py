@@ -1,5 +1,7 @@
 """The encoder's fast kernels against plain twins, and its searches on pictures whose answer is known."""
 
+from itertools import product
+
 import numba
 import numpy as np
 import pytest
@@ -7,10 +9,10 @@ from token_clips import pan, shifted, texture
 from twins import KINDS_OF_SAMPLES, compiled, picture_of, random_picture, random_samples, rms_levels, vector
 
 from adatok_cli.kernels.simd import store
-from adatok_cli.lite.format import level_syntax, rebuild, vectors
+from adatok_cli.lite.format import level_syntax, rebuild, transform, vectors
 from adatok_cli.lite.format.flags import TRELLIS
 from adatok_cli.lite.format.priors import CONTEXTS, newest_priors
-from adatok_cli.lite.search import coarse, costs, denoise, lookahead, quantise, rough
+from adatok_cli.lite.search import coarse, costs, denoise, lookahead, quantise, rough, trellis
 from adatok_cli.lite.search.align import align, pyramid_of
 from adatok_cli.lite.search.effort import Effort
 from adatok_cli.training.priors import fit_priors
@@ -92,7 +94,7 @@ def test_a_quantiser_keeps_large_coefficients_and_drops_a_lone_small_one(flags):
     block, levels, back = np.zeros(64, np.int32), np.zeros(64, np.int16), np.zeros(64, np.int32)
     block[[0, 1, 8, 63]] = 1010, -490, 330, 70
     tables = costs.block_costs(np.ones((level_syntax.contexts.count, 2), np.float32))
-    choose = quantise.quantise_on_trellis if flags else quantise.quantise
+    choose = trellis.quantise_on_trellis if flags else quantise.quantise
     _, count = compiled(choose)(block, 8, 1, 64, 100.0, 10.0, *tables, levels)
     compiled(rebuild._dequantise)(levels[:count], 8, 1600, flags, back)
     assert count == 3 and np.abs(back - block)[:63].max() < 65
@@ -117,3 +119,21 @@ def test_fitted_priors_cover_every_context_and_learn():
     assert fitted.keys() == newest_priors().tables.keys()
     assert all(len(fitted[f"{name}.weights"]) == contexts.count for name, contexts in CONTEXTS.items())
     assert all(fitted[f"{name}.weights"].any() for name in CONTEXTS)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_trellis_finds_the_cheapest_of_all_paths(seed):
+    """Where a level's bits do not depend on its neighbours, nothing in the search is approximate."""
+    block, levels, back = np.zeros(16, np.int32), np.zeros(16, np.int16), np.zeros(16, np.int32)
+    block[transform.SCANS[0, :4]] = np.random.default_rng(seed).integers(-280, 280, 4)
+    level_costs, count_costs = costs.block_costs(np.ones((level_syntax.contexts.count, 2), np.float32))
+    level_costs[:], count_costs[:] = 1 + np.arange(costs.TABLED_LEVELS), 0
+
+    def cost(chosen):
+        compiled(rebuild._dequantise)(np.int16(chosen), 4, 1600, TRELLIS, back)
+        return len(chosen) + np.abs(chosen).sum() + 10 * (np.square(back - block) - np.square(block)).sum() / 100**2
+
+    paths = [each for count in range(1, 5) for each in product(range(-3, 4), repeat=count) if each[-1]]
+    found, count = compiled(trellis.quantise_on_trellis)(block, 4, 0, 4, 100.0, 10.0, level_costs, count_costs, levels)
+    assert found == pytest.approx(cost(levels[:count]), abs=0.3)
+    assert found == pytest.approx(min(map(cost, paths)), abs=0.3)

@@ -25,7 +25,8 @@ from adatok_cli.lite.format.transform import BASIS_COUNT, LARGEST_WITH_KINDS, MO
 from adatok_cli.lite.picture import Layout, sample_index
 from adatok_cli.lite.search.effort import EFFORT, cache_aligned
 from adatok_cli.lite.search.forward import HALF_WAY, forward, forward_across, forward_down
-from adatok_cli.lite.search.quantise import UNLIMITED, count_cost, estimate, quantise, quantise_on_trellis, reach_above
+from adatok_cli.lite.search.quantise import UNLIMITED, count_cost, estimate, quantise, reach_above
+from adatok_cli.lite.search.trellis import quantise_on_trellis
 
 ERROR_SHIFT = 3  # errors give up these bits, so that their squares add up within 32
 # The root being coded. It is a record so that kernels pass it as a single pointer.

@@ -1,6 +1,6 @@
 """Rate-aware quantisation: a level is rounded down, or a block cut short, where the bits saved are worth the error.
 
-Both quantisers choose `levels`, in scan order, for a block of coefficients. They give the bits that those take, less
+A quantiser chooses `levels`, in scan order, for a block of coefficients. It gives the bits that those take, less
 the worth in bits of the squared error that they remove, and their count. `worth` is that of one squared step.
 """
 
@@ -15,12 +15,10 @@ from adatok_cli.lite.format.level_syntax import (
     BAND_COUNT,
     GRID_PLACES,
     MAX_LEVEL,
-    ODD_STATE_ROWS,
     clear_magnitudes,
     grid_place,
     level_row,
 )
-from adatok_cli.lite.format.rebuild import NEXT_STATES, STATES, TRELLIS_UNIT_32NDS, is_odd_state
 from adatok_cli.lite.format.transform import MOST_COEFFICIENTS, SCANS, SIDES, frequencies, size_of
 from adatok_cli.lite.search.costs import LAST_ROWS, TABLED_LEVELS
 from adatok_cli.lite.search.effort import Efforts
@@ -29,12 +27,10 @@ UNLIMITED = 1e30
 RANKS = np.zeros_like(SCANS)  # [size, index among the coefficients]: its order in the scan, plus 1
 for _size, _side in enumerate(SIDES[:-1]):
     RANKS[_size, SCANS[_size, : _side**2]] = np.arange(_side**2) + 1
-_COUNT_BUCKETS = (np.searchsorted(BUCKET_STARTS, np.arange(MOST_COEFFICIENTS + 1), side="right") - 1).astype(np.uint8)
+COUNT_BUCKETS = (np.searchsorted(BUCKET_STARTS, np.arange(MOST_COEFFICIENTS + 1), side="right") - 1).astype(np.uint8)
 _OCTAVES = np.log2(np.arange(MOST_COEFFICIENTS + 1).clip(1))
 _RANK_OCTAVES = np.rint(16 * _OCTAVES[RANKS]).astype(np.int32)  # in 16ths
 _STEP_PARTS, _MOST_STEPS = 16, 100  # how finely, and how far, an estimate measures coefficients
-_UNIT_STEPS = TRELLIS_UNIT_32NDS / 32
-_PATHS, _BOTH_STATES = MOST_COEFFICIENTS * STATES, 2 * STATES
 
 
 @inner
@@ -48,7 +44,7 @@ def reach_above(block: np.ndarray, side: int, threshold: int) -> int:
 
 
 @hot
-def _level_bits(level_costs: np.ndarray, row: int, level: int) -> float:
+def level_bits(level_costs: np.ndarray, row: int, level: int) -> float:
     bits = level_costs[unsigned(row), unsigned(min(level, TABLED_LEVELS - 1))]
     return bits if level < TABLED_LEVELS else bits + 2.5 * math.log2(level / (TABLED_LEVELS - 1))
 
@@ -85,89 +81,20 @@ def quantise(
             nearest = min(int(steps + 0.5), MAX_LEVEL)
             for level in range(max(nearest - 1, 1), nearest + 1):
                 removed = worth * level * (2 * steps - level)
-                trial = _level_bits(level_costs, row, level) - removed
+                trial = level_bits(level_costs, row, level) - removed
                 if trial < cost or (order == reach - 1 and best == 0):
                     best, cost, gain = level, trial, removed
         spent += cost
         levels[unsigned(order)] = -best if coefficient < 0 else best
         if best:
             magnitudes[at] = best
-            as_last = _level_bits(level_costs, LAST_ROWS + shape * BAND_COUNT + band, best) - gain
-            lasts[found], gains[found] = order + 1, as_last - spent + count_costs[shape, _COUNT_BUCKETS[order + 1]]
+            as_last = level_bits(level_costs, LAST_ROWS + shape * BAND_COUNT + band, best) - gain
+            lasts[found], gains[found] = order + 1, as_last - spent + count_costs[shape, COUNT_BUCKETS[order + 1]]
             found += 1
     for index in range(found):
         if spent + gains[index] < least:
             least, count = spent + gains[index], lasts[index]
     return least, count
-
-
-@inner
-def quantise_on_trellis(
-    block: np.ndarray,
-    side: int,
-    shape: int,
-    reach: int,
-    step: float,
-    worth: float,
-    level_costs: np.ndarray,
-    count_costs: np.ndarray,
-    levels: np.ndarray,
-) -> tuple[float, int]:
-    """Viterbi's search through the states. All paths are costed with the neighbours that the best so far has."""
-    nothing, size = float(count_costs[shape, 0]), size_of(frequencies(side))
-    if reach == 0:
-        return nothing, 0
-    magnitudes, chosen, sources = scratch(np.int16, GRID_PLACES), scratch(np.int16, _PATHS), scratch(np.int8, _PATHS)
-    both, options, option_costs = scratch(np.float64, _BOTH_STATES), scratch(np.int64, 4), scratch(np.float64, 4)
-    clear_magnitudes(magnitudes, size, reach)
-    costs, later = both[:STATES], both[STATES:]
-    costs[:] = UNLIMITED
-    per_unit, unit_worth = 1 / (step * _UNIT_STEPS), worth * _UNIT_STEPS**2
-    for order in range(reach - 1, -1, -1):
-        units = abs(block[unsigned(SCANS[size, unsigned(order)])]) * per_unit
-        at, band = grid_place(size, order)
-        row, first = level_row(magnitudes, at, shape, band), order * STATES
-        for odd in range(2):  # each quantiser's two nearest levels, which have one parity each
-            below = min(int((units + odd) / 2), MAX_LEVEL - 1)
-            for level in range(below, below + 2):
-                value, option = 2 * level - odd * (level > 0), unsigned(2 * odd + (level & 1))
-                bits = _level_bits(level_costs, row + odd * ODD_STATE_ROWS, level)
-                options[option], option_costs[option] = level, bits - unit_worth * value * (2 * units - value)
-        for state in range(STATES):
-            even, odd = _BEFORE[state, 0], _BEFORE[state, 1]  # the states that lead here by each parity
-            by_even = costs[even] + option_costs[2 * is_odd_state(even)]
-            by_odd = costs[odd] + option_costs[2 * is_odd_state(odd) + 1]
-            later[state] = min(by_even, by_odd)
-            sources[unsigned(first + state)] = odd if by_odd < by_even else even
-            chosen[unsigned(first + state)] = (
-                options[2 * is_odd_state(odd) + 1] if by_odd < by_even else options[2 * is_odd_state(even)]
-            )
-        if units > 0.9:  # the block may end here
-            for option in range(2):
-                level, state = options[option], NEXT_STATES[0, option]
-                if level:
-                    bits = _level_bits(level_costs, LAST_ROWS + shape * BAND_COUNT + band, level)
-                    cost = (
-                        bits + count_costs[shape, _COUNT_BUCKETS[order + 1]] - 4 * unit_worth * level * (units - level)
-                    )
-                    if cost < later[state]:
-                        later[state], sources[first + state], chosen[first + state] = cost, -1, level
-        best = 0
-        for state in range(STATES):
-            costs[state] = later[state]
-            best = state if later[state] < later[best] else best
-        magnitudes[at] = chosen[first + best]
-    if costs[best] >= nothing:
-        return nothing, 0
-    state, count = best, 0
-    while state >= 0:
-        level = chosen[count * STATES + state]
-        levels[count] = -level if block[SCANS[size, count]] < 0 else level
-        state, count = sources[count * STATES + state], count + 1
-    return costs[best], count
-
-
-_BEFORE = np.argsort(NEXT_STATES, axis=0)
 
 
 @inner
@@ -198,4 +125,4 @@ def estimate(block: np.ndarray, side: int, step: float, worth: float, effort: Ef
 
 @hot
 def count_cost(count_costs: np.ndarray, shape: int, count: int) -> float:
-    return count_costs[unsigned(shape), _COUNT_BUCKETS[unsigned(count)]]
+    return count_costs[unsigned(shape), COUNT_BUCKETS[unsigned(count)]]

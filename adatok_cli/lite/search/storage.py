@@ -43,7 +43,7 @@ class BlockSearch(BlockStorage):
             return KeptBlocks.none(layout, self.tools), predicted
         kept, held = KeptBlocks.empty(np.zeros(layout[:2], bool), self.tools), predicted or Picture.empty(layout)
         scales = _area_scales(plan.scales) if plan.scales is not None else np.ones(kept.fineness.shape)
-        kept.fineness[:] = _fineness(scales * effort.step_shares[plan.slot.level], effort)
+        kept.fineness[:] = _fineness(scales, effort)
         tau_step = self.steps[0, 0] / (1 << STEP_SHIFT)
         tolerance = tolerance_at(tau_step, effort)
         scales = np.maximum(scales, self.steps[FINENESSES - 1, 0] / self.steps[0, 0])
@@ -52,7 +52,7 @@ class BlockSearch(BlockStorage):
         goal = (plan.content.samples, original, self.steps, scales, float(self.tau), self._channel_scales)
         draft = Draft(*goal, kept, held.samples, layout, bits, *block_costs(bits))
         choose_tokens(with_effort(ROOT_STATE, effort), draft, plan.slot.level, tau_step, tolerance)
-        if kept.mask.any():
+        if kept.mask.any() and plan.slot.level < effort.filtered_levels:
             noise = noise_of(held, kept, self.steps, range(3))
             choose_strengths(held.samples, layout, kept, noise, plan.content.samples)
             if kept.flags & GUARDS and kept.smoothing.any():

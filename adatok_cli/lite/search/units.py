@@ -161,7 +161,7 @@ def _may_be_spatial(root: Root, draft: Draft, x: int, y: int, side: int, luma: f
         return False
     is_exact, root.is_exact = root.is_exact, 0
     cost, root.is_exact = try_block(root, draft, 0, x, y, side, SMOOTH), is_exact
-    return cost < luma * root.effort.spatial_within
+    return cost < luma * root.effort.spatial_within[root.level]
 
 
 @inner
