@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from adatok_cli.api.export import export_tokens
     from adatok_cli.api.tokens import Tokens, read_random_window, read_tokens
     from adatok_cli.backbones.adapter import Adapter
+    from adatok_cli.lit.model import LIT
     from adatok_cli.tokens.rule import MaskCache, temporal_l1_mask
 
 # Imported on first use, because every command imports this package and most of them need no torch.
 _MODULES = {
     "Adapter": "backbones.adapter",
     "Codec": "api.codec",
+    "LIT": "lit.model",
     "MaskCache": "tokens.rule",
     "TokenBatch": "api.dataset",
     "TokenDataset": "api.dataset",
@@ -29,6 +31,7 @@ _MODULES = {
 }
 
 __all__ = [
+    "LIT",
     "Adapter",
     "AdatokError",
     "Codec",

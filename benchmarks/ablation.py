@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from adatok_cli.core.coding import Coding, HeldStep
-from adatok_cli.lit.refill import inpaint_run
+from adatok_cli.lit.refill import refill_run
 from adatok_cli.lite.backbone import Lite
 from adatok_cli.training.coded import held_from_latents, tau_keeping
 from adatok_cli.training.evaluation import psnr_db
@@ -44,7 +44,7 @@ def measure(clip: Path, frame_count: int, keep_rate: float, lits: Sequence[str])
     coding = Coding(tau_keeping(latents, keep_rate), "last-kept", "float16")
     held = held_from_latents(latents, LITE.spec, coding)
     copy_db = psnr_db(held, LITE, frames, shape)
-    runs = [inpaint_run(held, LITE, coding, fill="lit", lit=lit, device="auto", threads=1) for lit in lits]
+    runs = [refill_run(held, LITE, coding, fill="lit", lit=lit, device="auto", threads=1) for lit in lits]
     gains = [psnr_db(list(steps), LITE, frames, shape) - copy_db for steps in (interpolated(held), *runs)]
     return [coding.tau, float(np.mean([step.mask for step in held])), copy_db, *gains]
 

@@ -23,7 +23,7 @@ from adatok_cli.api.files import (
     past_the_end,
     warn_of_device,
 )
-from adatok_cli.api.tokens import Tokens, held_runs
+from adatok_cli.api.tokens import Tokens, block_changes, held_runs
 from adatok_cli.backbones import load_backbone, without_weights
 from adatok_cli.backbones.adapter import Adapter, FrozenAdapter
 from adatok_cli.backbones.protocol import latents_of
@@ -133,10 +133,13 @@ class Codec(Hardware, Refilling, Structure, Method):
         """Give [T, H, W, C]."""
         header = clip.context.header
         backbone = without_weights(header.backbone, header.coding)
-        refill = partial(
-            Inpainting("copy" if self.fast else self.fill, self.lit, self.device, self.threads).run, header
-        )
-        return np.stack([latents_of(step, backbone) for run in held_runs(clip) for step in refill(run)])
+        refill = partial(Inpainting("lit", self.lit, self.device, self.threads).run, header)
+        is_blocks = header.coding.storage == "blocks"
+        runs = map(refill, held_runs(clip)) if self.runs_lit and not is_blocks else held_runs(clip)
+        latents = np.stack([latents_of(step, backbone) for run in runs for step in run])
+        for index, change in enumerate(block_changes(clip, refill) if self.runs_lit and is_blocks else ()):
+            latents[index] += change
+        return latents
 
     def _noted(self, result: Result) -> Result:
         return replace(result, notices=(*result.notices, *device_notices())) if self.device == "auto" else result

@@ -5,13 +5,12 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import BinaryIO, cast
 
 from adatok_cli.backbones import without_weights
-from adatok_cli.backbones.protocol import Backbone, Invertible
 from adatok_cli.container.header import Header
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.core.coding import Fill, HeldStep
@@ -41,20 +40,10 @@ class Inpainting:
         """Refill the steps of one run, as the decoder does before it makes pixels."""
         if self.fill == "copy" or not header.info.suits_networks:
             return steps
-        from adatok_cli.lit.refill import inpaint_run  # imports torch
+        from adatok_cli.lit.refill import refill_run  # imports torch
 
         backbone, threads = without_weights(header.backbone, header.coding), thread_count(self.threads)
-        if header.coding.storage == "blocks":
-            steps = (_as_picture(step, backbone) for step in steps)
-        return inpaint_run(
-            steps, backbone, header.coding, fill="lit", lit=self.lit, device=self.device, threads=threads
-        )
-
-
-def _as_picture(step: HeldStep, backbone: Backbone) -> HeldStep:
-    """Hold a step as block storage does."""
-    assert isinstance(backbone, Invertible)
-    return step if step.latents is None else replace(step, latents=None, picture=backbone.to_picture(step.latents))
+        return refill_run(steps, backbone, header.coding, fill="lit", lit=self.lit, device=self.device, threads=threads)
 
 
 def open_file(source: Source) -> ContainerReader:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import pairwise, tee
 from typing import Self
 
 import numpy as np
@@ -12,13 +12,17 @@ from torch import Tensor
 from adatok_cli.api.files import Source, naming, open_file, open_stream, past_the_end
 from adatok_cli.backbones import without_weights
 from adatok_cli.backbones.protocol import latents_of
-from adatok_cli.codec.runs import held_steps, range_end
+from adatok_cli.codec.runs import held_steps, range_end, spans_from
+from adatok_cli.codec.stream import decode_run
 from adatok_cli.container.header import Header
 from adatok_cli.container.index import Entry
 from adatok_cli.container.reader import ContainerReader
-from adatok_cli.core.coding import BackboneSpec, HeldStep
+from adatok_cli.container.segment import TimedSpan
+from adatok_cli.core.coding import BackboneSpec, CodedSpan, HeldStep
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.torch_guards import working_on
+from adatok_cli.lite.format.priors import priors_named
+from adatok_cli.tokens.ancestry import always
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +34,8 @@ class Context:
     restarts: tuple[int, ...]  # the steps that depend on no earlier one in the clip, so always step 0
     # [M, C]: the references of dropped tokens that are no copy of a kept token in the clip, in the order of the mask.
     references: np.ndarray
-    taus: np.ndarray | None  # [T, H, W] where the look-ahead scaled tau token by token
-    guarded: np.ndarray | None  # [T, H, W] bool, where the storage has guards
+    # Of blocks, whose motion and sizes LIT reads too: each run's spans, and which of its steps the clip has.
+    blocks: tuple[tuple[tuple[CodedSpan, ...], range], ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,9 +104,20 @@ def window_generator(seed: int | Sequence[int] | None) -> np.random.Generator:
 
 
 def _read(reader: ContainerReader, start: int, frames: int | None) -> Tokens:
-    masks, kept, references, taus, guarded, first_frames, restarts = [], [], [], [], [], [], []
+    masks, kept, references, first_frames, restarts = [], [], [], [], []
     header, backbone = reader.header, without_weights(reader.header.backbone, reader.header.coding)
-    for index, placed in enumerate(held_steps(reader, start, frames)):
+    run_spans: dict[int, list[CodedSpan]] = {}  # both by the run's first step
+    run_steps: dict[int, range] = {}
+
+    def noted_spans() -> Iterator[TimedSpan]:
+        for span in spans_from(reader, start):
+            if span.coded.restart:
+                run_spans[span.first_step] = []
+            if run_spans and header.coding.storage == "blocks":
+                next(reversed(run_spans.values())).append(span.coded)
+            yield span
+
+    for index, placed in enumerate(held_steps(reader, start, frames, spans=noted_spans())):
         step, latents = placed.value, latents_of(placed.value, backbone)
         masks.append(step.mask)
         kept.append(_select(latents, step.mask))
@@ -112,14 +127,13 @@ def _read(reader: ContainerReader, start: int, frames: int | None) -> Tokens:
         if not _copies_kept_tokens(header, index):
             references.append(_select(latents, ~step.mask))
         if step.picture is not None:
-            taus.append(step.taus)
-        if step.guarded is not None:
-            guarded.append(step.guarded)
+            earlier = run_steps.get(placed.step - step.index)
+            run_steps[placed.step - step.index] = range(earlier.start if earlier else step.index, step.index + 1)
     if not masks:
         raise past_the_end(reader, start)
     frame_bounds = np.array([*first_frames, placed.first_frame + placed.frames])
-    by_token = (np.stack(each) if each else None for each in (taus, guarded))
-    context = Context(header, frame_bounds, tuple(restarts), np.concatenate(references), *by_token)
+    blocks = tuple((tuple(run_spans[first]), steps) for first, steps in run_steps.items())
+    context = Context(header, frame_bounds, tuple(restarts), np.concatenate(references), blocks)
     mask = torch.from_numpy(np.stack(masks))
     return Tokens(torch.from_numpy(np.concatenate(kept)), mask.nonzero().contiguous(), mask, context)
 
@@ -142,11 +156,23 @@ def held_runs(clip: Tokens) -> Iterator[Iterator[HeldStep]]:
             latents[mask] = kept[index]
             if unexplained[index]:
                 latents[~mask] = references[index]
-            taus = np.full(mask.shape, clip.tau, np.float32) if context.taus is None else context.taus[index]
-            guarded = None if context.guarded is None else context.guarded[index]
-            yield HeldStep(mask, taus, latents=latents, guarded=guarded)
+            yield HeldStep(mask, np.full(mask.shape, clip.tau, np.float32), latents=latents, index=index - first)
 
     return (run(first, end) for first, end in pairwise((*context.restarts, len(masks))))
+
+
+def block_changes(clip: Tokens, refill: Callable[[Iterator[HeldStep]], Iterator[HeldStep]]) -> Iterator[np.ndarray]:
+    """What `refill` adds to each step's latents, where a clip is stored as blocks. It reads the file's own tokens."""
+    header = clip.context.header
+    spec, coding, priors = header.backbone, header.coding, priors_named(header.priors_hash)
+    backbone = without_weights(spec, coding)
+    for spans, steps in clip.context.blocks:
+        is_wanted = steps.__contains__ if coding.reference == "motion" else always
+        decoded = decode_run(spans, header.info.shape, spec, coding, threads=1, priors=priors, is_wanted=is_wanted)
+        before, given = tee(decoded)
+        for held, step in zip(before, refill(given), strict=True):
+            if step.index in steps:
+                yield latents_of(step, backbone) - latents_of(held, backbone)
 
 
 def _copies_kept_tokens(header: Header, index: int) -> bool:

@@ -42,7 +42,7 @@ def prove_job(job: Job, progress: Progress, *, settings: DecodeSettings, gates: 
 
 
 def _require_memory(source: Path, file: Path, settings: DecodeSettings, gates: Gates) -> None:
-    require_to_compare(source, file, thread_count(settings.threads), networks=not settings.fast, vmaf=gates.vmaf)
+    require_to_compare(source, file, thread_count(settings.threads), networks=settings.runs_lit, vmaf=gates.vmaf)
 
 
 def _facts(found: Comparison) -> dict[str, Any]:

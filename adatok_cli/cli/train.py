@@ -25,17 +25,19 @@ def train(
     output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="The .safetensors file to write.")],
     backbone: options.Backbone = "lite",
     network: Annotated[
-        Literal["lit", "agnostic", "restorer"],
-        Option(help="A LIT for this backbone, a LIT for any backbone, or the restorer of lite."),
+        Literal["lit", "agnostic"],
+        Option(help="A LIT for this backbone, or one for any."),
     ] = "lit",
-    lit_size: Annotated[Literal["small", "paper"], Option(help="0.2 M or 2.7 M parameters.")] = "small",
+    lit_size: Annotated[
+        Literal["small", "paper"], Option(help="A small transformer, or the paper's 2.7 M parameters.")
+    ] = "small",
     minutes: Annotated[float, Option(help="Time to train for, once the excerpts are encoded.")] = 10,
     frames: Annotated[int, Option(min=2, metavar="N", help="Frames in each excerpt.")] = 33,
     crop: Annotated[int, Option(min=64, metavar="PIXELS", help="Side of the square cut from each excerpt.")] = 256,
     size: options.Size = None,
     memory: Annotated[float, Option(metavar="GIB", help="Memory for training examples.")] = 2,
     cache: Annotated[
-        Path | None, Option(metavar="DIR", help="For latents and checkpoints.", show_default="FILE.cache")
+        Path | None, Option(metavar="DIR", help="For excerpts and checkpoints.", show_default="FILE.cache")
     ] = None,
     device: options.Device = "auto",
     threads: options.Threads = None,
@@ -51,7 +53,7 @@ def train(
 
     cache = cache or Path(f"{output}.cache")
     framing = Framing(frames, crop, size and tuple(size))
-    settings = job.TrainSettings(backbone, network, lit_size, framing, minutes, memory, cache, device)
+    settings = job.TrainSettings(backbone, network, lit_size, framing, minutes, memory, cache, device, threads)
 
     def work() -> Outcome:
         with _stage_bars(quiet) as progress:
@@ -60,7 +62,9 @@ def train(
         means = {name: fmean(gains[name] for _, gains in held_back) for name in (held_back[0][1] if held_back else ())}
         if not quiet:
             resumed = f", resumed at step {fitted.resumed_at_step:,}" if fitted.resumed_at_step else ""
-            say(f"{output}: {result.parameters:,} parameters, {fitted.steps:,} steps{resumed}; latents stay in {cache}")
+            say(
+                f"{output}: {result.parameters:,} parameters, {fitted.steps:,} steps{resumed}; excerpts stay in {cache}"
+            )
         if not json:
             _show_gains(held_back, means)
         clips = [{"input": str(video), "gain_db": gains} for video, gains in held_back]

@@ -1,4 +1,4 @@
-"""From an .adatok file to frames or a video: tokens, then the networks, then pixels."""
+"""From an .adatok file to frames or a video: tokens, then LIT, then pixels."""
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
@@ -11,12 +11,12 @@ from typing import BinaryIO
 import numpy as np
 
 from adatok_cli.backbones import backbone_for
-from adatok_cli.backbones.protocol import Backbone
+from adatok_cli.backbones.protocol import Backbone, held_picture, latents_of
 from adatok_cli.codec.excerpt import Excerpt
 from adatok_cli.codec.fidelity import fidelity_of
 from adatok_cli.codec.memory import WRITING
 from adatok_cli.codec.needs import spans_that_fit
-from adatok_cli.codec.runs import range_end, runs_of, spans_from
+from adatok_cli.codec.runs import FrameRange, Run, Window, range_end, runs_of, spans_from
 from adatok_cli.codec.tint import tint_dropped
 from adatok_cli.container.header import Header
 from adatok_cli.container.reader import ContainerReader, TokenFile
@@ -30,7 +30,8 @@ from adatok_cli.core.settings import DecodeSettings
 from adatok_cli.core.threads import Progress, prefetch, thread_count
 from adatok_cli.video.writer import STILL_SUFFIXES, VideoWriter, check_output
 
-_AHEAD = 12  # steps or frames between stages; a span's steps come all at once
+_AHEAD = 4  # steps or frames between stages
+_NO_PLANES: Planes = (np.empty((0, 0), np.uint8),) * 3
 
 LostSpan = tuple[float, float | None]  # seconds; None where nothing tells how long the video was
 
@@ -74,9 +75,9 @@ def decode_file(
             end = inf if settings.start_seconds else expected or inf
             then = () if is_still or suffix in ("", ".y4m") else (WRITING,)
             spans = spans_that_fit(
-                reader, excerpt.spans(), threads, networks=not settings.fast, end_frame=end, then=then
+                reader, excerpt.spans(), threads, networks=settings.runs_lit, end_frame=end, then=then
             )
-            numbered = decoding.enter_context(FrameDecoder(reader, settings).frames(spans))
+            numbered = decoding.enter_context(FrameDecoder(reader, settings).frames(spans, excerpt))
             frames = _shown(losses.watch(numbered), excerpt)
             if not (first := next(frames, None)):
                 raise _nothing_left(reader) if reader.damage else excerpt.empty_error()
@@ -109,8 +110,8 @@ def decode_frames(
     """Frames in the backbone's pixel format, with the source's timestamps. The range is given here, by number."""
     end = range_end(first_frame, frames)
     spans, threads = spans_from(reader, first_frame), thread_count(settings.threads)
-    spans = spans_that_fit(reader, spans, threads, networks=not settings.fast, end_frame=end)
-    with FrameDecoder(reader, settings).frames(spans) as numbered:
+    spans = spans_that_fit(reader, spans, threads, networks=settings.runs_lit, end_frame=end)
+    with FrameDecoder(reader, settings).frames(spans, FrameRange(first_frame, end)) as numbered:
         for number, frame in numbered:
             if first_frame <= number < end:
                 yield frame
@@ -119,7 +120,7 @@ def decode_frames(
 
 
 class FrameDecoder:
-    """Tokens are decoded in one thread and the networks run in another, while the caller uses the frames."""
+    """Tokens are decoded in one thread and LIT runs in another, while the caller uses the frames."""
 
     def __init__(self, reader: ContainerReader, settings: DecodeSettings, backbone: Backbone | None = None) -> None:
         self._reader, self._settings, self._header = reader, settings, reader.header
@@ -127,22 +128,36 @@ class FrameDecoder:
         self._threads = thread_count(settings.threads)
         self._ahead = _AHEAD if self._threads > 1 and reader.seekable else 0
 
-    def frames(self, spans: Iterable[TimedSpan]) -> AbstractContextManager[Iterator[tuple[int, Frame]]]:
-        """Each frame with its number in the file."""
-        return prefetch(self._numbered(spans), self._ahead)
+    def frames(
+        self, spans: Iterable[TimedSpan], window: Window | None = None
+    ) -> AbstractContextManager[Iterator[tuple[int, Frame]]]:
+        """Each frame with its number in the file. Those outside the window may have only their times."""
+        return prefetch(self._numbered(spans, window or FrameRange()), self._ahead)
 
-    def _numbered(self, spans: Iterable[TimedSpan]) -> Iterator[tuple[int, Frame]]:
+    def _numbered(self, spans: Iterable[TimedSpan], window: Window) -> Iterator[tuple[int, Frame]]:
         for run in runs_of(self._reader, spans):
-            with prefetch(run.steps(self._threads), self._ahead) as steps:
-                for number, planes in enumerate(self._pictures(self._refilled(steps)), run.first_frame):
-                    if run.times:  # any others only pad the last step
-                        yield number, Frame(planes, *run.times.popleft())
+            with prefetch(run.steps(self._threads, window), self._ahead) as steps:
+                yield from enumerate(self._frames(run, self._refilled(steps)), run.first_frame)
+            if run.is_past_window:
+                return
+
+    def _frames(self, run: Run, steps: Iterator[HeldStep]) -> Iterator[Frame]:
+        spec, shape, done = self._header.backbone, self._header.info.shape, 0
+        for index, planes, mask in self._pictures(steps):
+            for _ in range(index - done):
+                yield Frame(_NO_PLANES, *run.times.popleft())
+            done = index + 1
+            if run.times:  # any others only pad the last step
+                shown = tint_dropped(planes, mask, spec, shape.bit_depth) if self._settings.show_mask else planes
+                yield Frame(shown, *run.times.popleft())
+        while run.times and not run.is_damaged:
+            yield Frame(_NO_PLANES, *run.times.popleft())
 
     def _refilled(self, steps: Iterator[HeldStep]) -> Iterator[HeldStep]:
         settings = self._settings
-        if settings.fast or not self._header.info.suits_networks:
+        if not (settings.runs_lit and self._header.info.suits_networks):
             return steps
-        from adatok_cli.lit.refill import refill_run  # imports torch
+        from adatok_cli.lit.refill import refill_run  # its kernels are not needed without it
 
         return refill_run(
             steps,
@@ -154,32 +169,31 @@ class FrameDecoder:
             threads=self._threads if self._ahead else 1,  # no thread may wait on a pipe, or Ctrl-C would too
         )
 
-    def _pictures(self, steps: Iterator[HeldStep]) -> Iterator[Planes]:
-        if not (first := next(steps, None)):
-            return
+    def _pictures(self, steps: Iterator[HeldStep]) -> Iterator[tuple[int, Planes, np.ndarray]]:
+        """Each frame's number in its run, its planes and its mask."""
         spec, shape = self._header.backbone, self._header.info.shape
+        if self._header.coding.storage == "blocks":
+            yield from ((step.index, held_picture(step).to_planes(shape), step.mask) for step in steps)
+            return
         masks: dict[int, np.ndarray] = {}
 
-        def noted() -> Iterator[HeldStep]:
-            for number, step in enumerate(chain([first], steps)):
-                masks[number] = step.mask
-                yield step
+        def latents(first: HeldStep) -> Iterator[np.ndarray]:
+            for index, step in enumerate(chain([first], steps)):
+                masks[index] = step.mask
+                yield latents_of(step, self._backbone)
 
-        if first.picture:
-            pictures: Iterator[Planes] = (step.picture.to_planes(shape) for step in noted() if step.picture)
-        else:
-            pictures = self._backbone.decode((step.latents for step in noted() if step.latents is not None), shape)
-        for count, planes in enumerate(pictures, 1):
-            step = spec.steps_for(count) - 1
-            masks.pop(step - 1, None)
-            yield tint_dropped(planes, masks[step], spec, shape.bit_depth) if self._settings.show_mask else planes
+        if first := next(steps, None):
+            for number, planes in enumerate(self._backbone.decode(latents(first), shape)):
+                step = spec.steps_for(number + 1) - 1
+                masks.pop(step - 1, None)
+                yield number, planes, masks[step]
 
 
 def _shown(frames: Iterator[Frame], excerpt: Excerpt) -> Iterator[Frame]:
     for frame in frames:
         if frame.pts >= excerpt.end:
             return
-        if excerpt.shows(frame):
+        if excerpt.holds(0, frame.pts, frame.duration):
             yield frame
 
 

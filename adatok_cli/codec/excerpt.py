@@ -69,9 +69,12 @@ class Excerpt:
         ticks = min(self.end, index.end_pts) - max(self.start, index.first_pts)
         return max(1, round(index.frames * ticks / (index.end_pts - index.first_pts or 1)))
 
-    def shows(self, frame: Frame) -> bool:
-        """Those that begin in the range, and one from before that stays on the screen, as a slide does."""
-        return frame.pts >= self.start or frame.pts + frame.duration - self.start >= self._period
+    def holds(self, number: int, pts: int, duration: int) -> bool:
+        """The frames that begin in the range, and one from before that stays on the screen, as a slide does."""
+        return pts < self.end and (pts >= self.start or pts + duration - self.start >= self._period)
+
+    def ends_before(self, number: int, pts: int) -> bool:
+        return pts >= self.end
 
     def begin(self, first: Frame) -> VideoInfo:
         """Set the clock by the first frame that shows, and describe the excerpt on that clock."""

@@ -3,9 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, groupby
+from functools import partial
+from itertools import chain, count, groupby
 from math import inf
-from typing import Generic, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -17,11 +18,9 @@ from adatok_cli.core.coding import CodedSpan, HeldStep
 from adatok_cli.core.errors import DamagedFileError, UsageError
 from adatok_cli.lite.format.priors import Priors, priors_named
 
-Value = TypeVar("Value")
-
 
 @dataclass(frozen=True)
-class Placed(Generic[Value]):
+class Placed[Value]:
     """Something that belongs to one step. The numbers count from the start of the file."""
 
     step: int
@@ -29,6 +28,26 @@ class Placed(Generic[Value]):
     frames: int
     value: Value
     restarts: bool
+
+
+class Window(Protocol):
+    """The frames that a reader wants, by their number in the file and their time."""
+
+    def holds(self, number: int, pts: int, duration: int) -> bool: ...
+
+    def ends_before(self, number: int, pts: int) -> bool: ...
+
+
+@dataclass(frozen=True)
+class FrameRange:
+    first: int = 0
+    end: float = inf
+
+    def holds(self, number: int, pts: int, duration: int) -> bool:
+        return self.first <= number < self.end
+
+    def ends_before(self, number: int, pts: int) -> bool:
+        return number >= self.end
 
 
 class Run:
@@ -39,40 +58,67 @@ class Run:
         self._reader, self._spans, self._priors = reader, chain([first], spans), priors
         self.first_frame, self.first_step = first.first_frame, first.first_step
         self.times: deque[tuple[int, int]] = deque()  # pts and duration of the frames read and not yet taken
+        self.is_damaged = self.is_past_window = False
 
-    def steps(self, threads: int) -> Iterator[HeldStep]:
-        header = self._reader.header
-        steps = decode_run(
-            self._coded(), header.info.shape, header.backbone, header.coding, threads=threads, priors=self._priors
+    def steps(self, threads: int, window: Window | None = None) -> Iterator[HeldStep]:
+        """Under motion, steps outside the window are left out where they can be: go by each one's index."""
+        header, wanted = self._reader.header, set[int]()
+
+        def within(window: Window) -> Iterator[CodedSpan]:
+            for span in self._timed():
+                frames = list(zip(count(span.first_frame), span.pts, span.durations))
+                wanted.clear()
+                wanted.update(frame[0] - self.first_frame for frame in frames if window.holds(*frame))
+                self.is_past_window = window.ends_before(*frames[-1][:2])
+                if wanted or not self.is_past_window:
+                    yield span.coded
+                if self.is_past_window:
+                    return
+
+        decode = partial(
+            decode_run,
+            shape=header.info.shape,
+            spec=header.backbone,
+            coding=header.coding,
+            threads=threads,
+            priors=self._priors,
         )
-        return self._guarded(steps)
+        if window and header.coding.reference == "motion":
+            return self._guarded(decode(within(window), is_wanted=wanted.__contains__))
+        return self._guarded(decode(self._coded()))
 
     def masks(self) -> Iterator[np.ndarray]:
         header = self._reader.header
         return self._guarded(read_masks(self._coded(), header.info.shape, header.backbone, header.coding, self._priors))
 
-    def place(self, values: Iterable[Value]) -> Iterator[Placed[Value]]:
-        """Number one value for each step."""
-        first_frame, stride = self.first_frame, self._reader.header.backbone.frame_stride
-        for step, value in enumerate(values):
+    def place[Value](self, values: Iterable[Value]) -> Iterator[Placed[Value]]:
+        """Number one value for each step. A held step says itself which it is."""
+        first_frame, stride, step = self.first_frame, self._reader.header.backbone.frame_stride, 0
+        for value in values:
+            for _ in range(_index(value, step) - step):
+                self.times.popleft()
+                first_frame, step = first_frame + 1, step + 1
             frames = min(stride if step else 1, len(self.times))
             for _ in range(frames):
                 self.times.popleft()
             yield Placed(self.first_step + step, first_frame, frames, value, restarts=not step)
-            first_frame += frames
+            first_frame, step = first_frame + frames, step + 1
 
-    def _coded(self) -> Iterator[CodedSpan]:
+    def _timed(self) -> Iterator[TimedSpan]:
         for span in self._spans:
             self.times.extend(zip(span.pts, span.durations, strict=True))
-            yield span.coded
+            yield span
 
-    def _guarded(self, values: Iterable[Value]) -> Iterator[Value]:
+    def _coded(self) -> Iterator[CodedSpan]:
+        return (span.coded for span in self._timed())
+
+    def _guarded[Value](self, values: Iterable[Value]) -> Iterator[Value]:
         """Deal with damage that the checksums did not show as the reader deals with the rest."""
         steps = 0
         try:
             for value in values:
                 yield value
-                steps += 1
+                steps = _index(value, steps) + 1
         except LocatedDamageError:
             raise
         except DamagedFileError as error:
@@ -80,6 +126,11 @@ class Run:
             if not self._reader.salvage:
                 raise LocatedDamageError.after(f"{frames} frames", error) from error
             self._reader.note_damage(f"{error} after {frames} frames")
+            self.is_damaged = True
+
+
+def _index(value: object, expected: int) -> int:
+    return max(value.index, expected) if isinstance(value, HeldStep) else expected
 
 
 def runs_of(reader: ContainerReader, spans: Iterable[TimedSpan]) -> Iterator[Run]:
@@ -114,26 +165,31 @@ def held_steps(
     *,
     threads: int = 1,
     refine: Callable[[Iterator[HeldStep]], Iterable[HeldStep]] | None = None,
+    spans: Iterable[TimedSpan] | None = None,
 ) -> Iterator[Placed[HeldStep]]:
-    """The steps that cover a range of frames. `refine` is given each run from its restart, and keeps its length."""
-    return _covering(reader, first_frame, frames, lambda run: (refine or iter)(run.steps(threads)))
+    """The steps that cover a range of frames. `refine` is given those of each run that are decoded, and keeps them.
+
+    `spans` stands in for `spans_from`.
+    """
+    window, spans = FrameRange(first_frame, range_end(first_frame, frames)), spans or spans_from(reader, first_frame)
+    return _covering(reader, spans, window, lambda run: (refine or iter)(run.steps(threads, window)))
 
 
 def step_masks(
     reader: ContainerReader, first_frame: int = 0, frames: int | None = None
 ) -> Iterator[Placed[np.ndarray]]:
     """The [rows, columns] bool masks that cover a range of frames. No token is decoded."""
-    return _covering(reader, first_frame, frames, Run.masks)
+    window = FrameRange(first_frame, range_end(first_frame, frames))
+    return _covering(reader, spans_from(reader, first_frame), window, Run.masks)
 
 
-def _covering(
-    reader: ContainerReader, first_frame: int, frames: int | None, values_of: Callable[[Run], Iterable[Value]]
+def _covering[Value](
+    reader: ContainerReader, spans: Iterable[TimedSpan], window: FrameRange, values_of: Callable[[Run], Iterable[Value]]
 ) -> Iterator[Placed[Value]]:
-    end = range_end(first_frame, frames)
-    for run in runs_of(reader, spans_from(reader, first_frame)):
+    for run in runs_of(reader, spans):
         for placed in run.place(values_of(run)):
             step_end = placed.first_frame + placed.frames
-            if step_end > first_frame and placed.first_frame < end:
+            if step_end > window.first and placed.first_frame < window.end:
                 yield placed
-            if step_end >= end:
+            if step_end >= window.end:
                 return

@@ -23,9 +23,10 @@ from adatok_cli.lite.format.storage import BlockStorage
 from adatok_cli.lite.picture import Picture, layout_for
 from adatok_cli.lite.search.effort import Effort
 from adatok_cli.lite.search.presets import PRESETS
+from adatok_cli.tokens.ancestry import Wanted, always
 from adatok_cli.tokens.last_kept import LastKept
 from adatok_cli.tokens.latents import Float16Storage, QuantisedStorage
-from adatok_cli.tokens.loop import Loop, one_ahead
+from adatok_cli.tokens.loop import Loop, ahead
 from adatok_cli.tokens.masks import PackedMasks
 from adatok_cli.tokens.protocol import Coded, Overdue, Plan, never
 from adatok_cli.tokens.span_streams import SpanStreams
@@ -96,10 +97,11 @@ def decode_run(
     *,
     threads: int,
     priors: Priors | None = None,
+    is_wanted: Wanted = always,
 ) -> Iterator[HeldStep]:
-    """Decode the spans from one restart up to the next, in display order. It needs no weights."""
+    """Decode the spans from one restart up to the next, as `Loop.decode` does. It needs no weights."""
     with _workers(coding, threads) as workers:
-        yield from Parts(spec, coding, spec.grid(shape), workers, priors).loop().decode(spans)
+        yield from Parts(spec, coding, spec.grid(shape), workers, priors).loop().decode(spans, is_wanted)
 
 
 def read_masks(
@@ -130,7 +132,7 @@ def _workers(coding: Coding, threads: int) -> Workers:
 def _encode(make_loop: Callable[[], Loop], contents: Iterable[Any], is_overdue: Overdue) -> Iterator[CodedSpan]:
     planner = make_loop()
     started = _start(make_loop, planner.reference.plan(contents, is_overdue))
-    for loop, futures in one_ahead(started, is_overdue) if planner.workers.threaded else started:
+    for loop, futures in ahead(started, int(planner.workers.threaded), is_overdue):
         yield loop.streams.pack([future.result() for future in futures])
 
 

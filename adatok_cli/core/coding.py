@@ -137,3 +137,31 @@ class HeldStep:
     latents: np.ndarray | None = None  # [rows, columns, channels] float32
     picture: Pixels | None = None
     guarded: np.ndarray | None = None  # [rows, columns] bool: tokens with a small detail, which no network may touch
+    index: int = 0  # in display order, from the last restart
+    descent: "Descent | None" = None  # with a picture from the loop
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    """A step of blocks with all that the decoder knows of it, for LIT to read."""
+
+    held: HeldStep
+    references: tuple[int, ...]
+    level: int
+    motion: Any
+    kept: Any
+    predicted: np.ndarray | None  # the samples that the kept tokens replaced; None at a restart
+    span_steps: tuple[int, ...]  # how many steps its span has at each level
+    span_kept: tuple[int, ...]  # and how many tokens those keep
+
+    @property
+    def index(self) -> int:
+        return self.held.index
+
+
+@dataclass(frozen=True)
+class Descent:
+    """Lets a later stage follow the references, though it is given steps in display order."""
+
+    fresh: tuple[Rebuilt, ...]  # the step and its ancestors in coding order, less those that came with earlier steps
+    alive: frozenset[int]  # the steps so far that a later one may still be, or refer to

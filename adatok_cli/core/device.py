@@ -1,6 +1,7 @@
 """Where networks run."""
 
 import os
+import sys
 from threading import Lock
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 DEVICES = ("auto", "cpu", "cuda", "mps")
 
+_LINUX_GPU_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # of NVIDIA's driver, AMD's and WSL's
 _TRYING = Lock()
 # Why each GPU that was tried does not work, or None. By process, since a GPU that works is lost to a forked child.
 _faults: dict[tuple[int, str], str | None] = {}
@@ -41,6 +43,15 @@ def resolve_device(name: str) -> "torch.device":
     elif name != "cpu" and (fault := _fault(name)):
         raise UsageError(f"{fault}; install a build of torch that suits it, or use --device cpu")
     return torch.device(name)
+
+
+def is_cuda(name: str) -> bool:
+    """Whether `resolve_device` gives a CUDA device. Where there can be none, it costs no import of torch."""
+    return name != "cpu" and (name != "auto" or _may_have_cuda()) and resolve_device(name).type == "cuda"
+
+
+def _may_have_cuda() -> bool:
+    return any(map(os.path.exists, _LINUX_GPU_FILES)) if sys.platform == "linux" else sys.platform != "darwin"
 
 
 def device_notices() -> tuple[str, ...]:

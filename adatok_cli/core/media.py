@@ -140,5 +140,5 @@ class VideoInfo:
 
     @property
     def suits_networks(self) -> bool:
-        """LIT and the restorer have seen no HDR, and what they invent has no place in a measurement."""
+        """LIT has seen no HDR, and what it invents has no place in a measurement."""
         return not (self.is_hdr or self.is_measurement)

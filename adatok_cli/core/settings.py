@@ -168,7 +168,11 @@ class Refilling:
 
     fill: Fill = setting("lit", _decoding("--fill", "Inpaint dropped tokens (default), or copy them."))
     lit: str | None = setting(None, _decoding("--lit", "Which inpainting transformer to use.", "small|paper|FILE"))
-    fast: bool = setting(False, _decoding("--fast", "Run none of adatok's networks."))
+    fast: bool = setting(False, _decoding("--fast", "The same as --fill copy: run no LIT."))
+
+    @property
+    def runs_lit(self) -> bool:
+        return self.fill == "lit" and not self.fast
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -34,7 +34,7 @@ class Workers:
 
     def __init__(self, threads: int, *, beside: bool = False, initializer: Callable[[], None] | None = None) -> None:
         """One thread is the caller's own, unless it is to run `beside` the caller."""
-        self.threaded = threads > 1 or beside
+        self.threads, self.threaded = threads, threads > 1 or beside
         self._pool = ThreadPoolExecutor(threads, initializer=initializer) if self.threaded else None
 
     def __enter__(self) -> Self:

@@ -4,7 +4,7 @@ Every network runs inside `working_on`, pads with `pad` and attends with `attent
 """
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from functools import wraps
 from threading import RLock
 from typing import Any
@@ -67,6 +67,12 @@ def building() -> Iterator[None]:
             yield
         finally:
             torch.set_default_dtype(hosts_dtype)
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[object]:
+    """For the parts of a network that need float32, whatever the rest runs in."""
+    is_on = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if is_on else nullcontext()
 
 
 @contextmanager

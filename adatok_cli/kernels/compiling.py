@@ -18,7 +18,7 @@ Kernel = Callable[..., Any]
 
 unsigned: Any = np.uint64  # an index of this type is not checked for counting from the end, which hot loops feel
 
-KERNEL_PACKAGES = ("kernels", "lite", "tokens")  # all that hold kernels
+KERNEL_PACKAGES = ("kernels", "lit/host", "lite", "tokens")  # all that hold kernels
 
 # Kernels never allocate, so they go without reference counting, which would cost more than the small ones do.
 _OPTIONS: dict[str, Any] = {"nogil": True, "_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}

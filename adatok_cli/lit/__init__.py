@@ -1,1 +1,1 @@
-"""The decoder's networks: the Latent Inpainting Transformer (LIT) and the restorer, and running them over a stream."""
+"""The Latent Inpainting Transformer (LIT), and running it over a stream."""

@@ -1,106 +1,92 @@
 """LIT's two kinds of attention. Both slide with the token, so neither has window borders to leave seams at."""
 
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch import Tensor
 
-from adatok_cli.core.torch_guards import attention
+from adatok_cli.lit.config import ABSENT, HEAD_WIDTH, RADIUS_TOKENS, ROPE_BASE, ROPE_FASTEST
+from adatok_cli.lit.places import BORDER_TOKENS, Places, rows_at
 
-HEAD_WIDTH = 32
-RADIUS_TOKENS = 2
-HISTORY_STEPS = 3
 TILE_TOKENS = 4  # queries share their gathered keys in tiles of this side; the result does not depend on it
-ROPE_BASE = 16.0  # small, because no token is further than a few positions from one it attends to
 MASKED = -1e4  # fits float16
 
 
-def attend_in_space(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    """Each token attends to those within RADIUS_TOKENS in its step. All are [B, T, rows, columns, width]."""
-    batch, steps, rows, columns, width = queries.shape
-    turns, query_index, key_index, mask, place = _tiling(rows, columns, queries.device)
+@dataclass(frozen=True)
+class Tiling:
+    """Who attends to whom in space."""
 
-    def gather(tokens: Tensor, index: Tensor) -> Tensor:
-        tiles = tokens.index_select(1, index.flatten()).view(-1, index.shape[1], width // HEAD_WIDTH, HEAD_WIDTH)
-        return tiles.transpose(1, 2)
+    turns: Tensor  # [N, 2, HEAD_WIDTH]: the cosines and sines of 2D RoPE
+    queries: Tensor  # [tiles, queries] entries
+    keys: Tensor  # [tiles, keys] entries
+    mask: Tensor  # [tiles, 1, queries, keys]
+    results: Tensor  # [N]: where each entry is among all the tiles' queries
 
-    queries, keys, values = (each.reshape(batch * steps, rows * columns, width) for each in (queries, keys, values))
-    mixed = _attend(
-        gather(_rotate(queries, turns), query_index),
-        gather(_rotate(keys, turns), key_index),
-        gather(values, key_index),
-        mask.to(queries.dtype).repeat(batch * steps, 1, 1, 1),
-    )
-    mixed = mixed.transpose(1, 2).reshape(batch * steps, -1, width)
-    return mixed.index_select(1, place).view(batch, steps, rows, columns, width)
+    @classmethod
+    def of(cls, places: Places, dtype: torch.dtype) -> "Tiling":
+        (_, rows, columns), (step, row, column) = places.grid, places.positions
+        down, across, side = -(-rows // TILE_TOKENS), -(-columns // TILE_TOKENS), TILE_TOKENS + 2 * RADIUS_TOKENS
+        first = BORDER_TOKENS - RADIUS_TOKENS
+        halos = places.bordered[:, first:, first:].unfold(1, side, TILE_TOKENS).unfold(2, side, TILE_TOKENS)
+        keys = halos[:, :down, :across].flatten(0, 2)
+        tile = (step * down + row // TILE_TOKENS) * across + column // TILE_TOKENS
+        if not places.fixed_shapes:
+            occupied, tile = tile.unique(return_inverse=True)
+            keys = keys[occupied]
+        queries, keys = keys[:, RADIUS_TOKENS:-RADIUS_TOKENS, RADIUS_TOKENS:-RADIUS_TOKENS].flatten(1), keys.flatten(1)
+        line = torch.arange(side, device=keys.device)
+        near = (line[RADIUS_TOKENS:-RADIUS_TOKENS, None] - line).abs() <= RADIUS_TOKENS
+        visible = (near[:, None, :, None] & near[:, None]).view(TILE_TOKENS**2, -1) & (keys != ABSENT)[:, None, None]
+        results = (tile * TILE_TOKENS + row % TILE_TOKENS) * TILE_TOKENS + column % TILE_TOKENS
+        turns = _turns(torch.stack([row, column], 1)).to(dtype)
+        return cls(turns, _filled(queries, places), _filled(keys, places), (~visible).to(dtype) * MASKED, results)
+
+
+def attend_in_space(queries: Tensor, keys: Tensor, values: Tensor, tiling: Tiling) -> Tensor:
+    """Each token attends to those within RADIUS_TOKENS in its step. All are [N, width]."""
+
+    def tiles(tokens: Tensor, index: Tensor) -> Tensor:
+        return rows_at(tokens, index).unflatten(2, (-1, HEAD_WIDTH)).transpose(1, 2)
+
+    # For windows this small, plain products beat fused attention, and have none of its limits on the batch.
+    scores = tiles(_rotate(queries, tiling.turns), tiling.queries) @ tiles(_rotate(keys, tiling.turns), tiling.keys).mT
+    shares = torch.add(tiling.mask, scores, alpha=HEAD_WIDTH**-0.5).softmax(-1, scores.dtype)
+    return rows_at((shares @ tiles(values, tiling.keys)).transpose(1, 2).flatten(2).flatten(0, 1), tiling.results)
 
 
 def attend_in_time(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    """Each token attends to itself and the HISTORY_STEPS before it. Keys and values may begin earlier than queries."""
-    batch, steps, rows, columns, width = queries.shape
-    times = torch.arange(keys.shape[1], device=queries.device)
-    turns = _turns(times[:, None])[:, None, None]
-    lag = times[-steps:, None] - times
-
-    def by_position(tokens: Tensor) -> Tensor:
-        return tokens.movedim(1, 3).reshape(-1, tokens.shape[1], width // HEAD_WIDTH, HEAD_WIDTH).transpose(1, 2)
-
-    mixed = _attend(
-        by_position(_rotate(queries, turns[-steps:])),
-        by_position(_rotate(keys, turns)),
-        by_position(values),
-        _mask((lag >= 0) & (lag <= HISTORY_STEPS)).to(queries.dtype),
-    )
-    return mixed.transpose(1, 2).reshape(batch, rows, columns, steps, width).movedim(3, 1)
+    """Each token [N, width] attends to a few of its own, [N, K, width]."""
+    # Sums over short axes are slow on a CPU, so a product with this adds up each head, and spreads its share again.
+    heads = torch.eye(keys.shape[-1] // HEAD_WIDTH, dtype=keys.dtype, device=keys.device)
+    heads = heads[:, None].expand(-1, HEAD_WIDTH, -1).flatten(0, 1)
+    shares = ((queries[:, None] * keys) @ (heads * HEAD_WIDTH**-0.5)).softmax(1, keys.dtype)
+    return reduce(torch.add, (shares @ heads.T * values).unbind(1))
 
 
-def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
-    """Fused attention, but for bfloat16 on a CPU, where plain products of windows this small take a third the time."""
-    if queries.is_cpu and queries.dtype == torch.bfloat16:
-        return torch.add(mask, queries @ keys.mT, alpha=HEAD_WIDTH**-0.5).softmax(-1) @ values
-    return attention(queries, keys, values, mask)
+def turned_back(keys: Tensor) -> Tensor:
+    """RoPE in time for keys [N, K, width] of which each is one step older than the one before."""
+    count, lags, _ = keys.shape
+    turns = _turns(-torch.arange(lags, device=keys.device)[:, None]).to(keys.dtype)
+    return _rotate(keys.flatten(0, 1), turns.repeat(count, 1, 1)).view(keys.shape)
 
 
-def _mask(visible: Tensor) -> Tensor:
-    return (~visible).float() * MASKED
+def _filled(entries: Tensor, places: Places) -> Tensor:
+    """Any entry can stand for a masked one. If all took the same, a GPU would add their gradients one at a time."""
+    stand_ins = torch.arange(entries.numel(), device=entries.device).view_as(entries) % len(places)
+    return torch.where(entries == ABSENT, stand_ins, entries)
 
 
 def _turns(positions: Tensor) -> Tensor:
-    """RoPE for [N, axes] positions, as [N, 2, HEAD_WIDTH] cosines and sines: the axes share a head equally."""
+    """RoPE for [N, axes] positions: the axes share a head equally."""
     per_axis = HEAD_WIDTH // 2 // positions.shape[1]
-    frequencies = 1.5 * ROPE_BASE ** -(torch.arange(per_axis, dtype=torch.float32, device=positions.device) / per_axis)
-    angles = (positions[..., None] * frequencies).flatten(1).repeat(1, 2)
-    return torch.stack([angles.cos(), angles.sin()], 1)
+    frequencies = ROPE_FASTEST * ROPE_BASE ** -(torch.arange(per_axis, device=positions.device).float() / per_axis)
+    angles = (positions[..., None] * frequencies).flatten(1)
+    cos, sin = angles.cos(), angles.sin()
+    return torch.cat([cos, cos, -sin, sin], 1).unflatten(1, (2, -1))
 
 
 def _rotate(tokens: Tensor, turns: Tensor) -> Tensor:
-    """Turn each pair of values half a head apart. A product swaps them several times faster than slicing does."""
-    cos, sin = turns.to(tokens.dtype)[..., None, :].unbind(-3)
-    heads = tokens.contiguous().unflatten(-1, (-1, HEAD_WIDTH))
-    quarter_turn = torch.eye(HEAD_WIDTH, dtype=tokens.dtype, device=tokens.device).roll(HEAD_WIDTH // 2, 1)
-    quarter_turn[HEAD_WIDTH // 2 :] *= -1
-    return (heads @ quarter_turn).mul_(sin).addcmul_(heads, cos).flatten(-2)
-
-
-@lru_cache(maxsize=4)
-def _tiling(rows: int, columns: int, device: torch.device) -> tuple[Tensor, ...]:
-    """RoPE turns, each tile's queries and keys as token indices, its mask, and each token's place among the tiles."""
-
-    def square(start: int, stop: int) -> Tensor:
-        return torch.cartesian_prod(torch.arange(start, stop), torch.arange(start, stop))
-
-    def index(points: Tensor) -> Tensor:
-        return points[..., 0].clamp(0, rows - 1) * columns + points[..., 1].clamp(0, columns - 1)
-
-    def inside(points: Tensor) -> Tensor:
-        return ((points >= 0) & (points < torch.tensor([rows, columns]))).all(-1)
-
-    corners = torch.cartesian_prod(torch.arange(0, rows, TILE_TOKENS), torch.arange(0, columns, TILE_TOKENS))[:, None]
-    tile, halo = square(0, TILE_TOKENS), square(-RADIUS_TOKENS, TILE_TOKENS + RADIUS_TOKENS)
-    queries, keys = corners + tile, corners + halo
-    visible = ((tile[:, None] - halo).abs().amax(-1) <= RADIUS_TOKENS) & inside(keys)[:, None]
-    real = inside(queries).flatten().nonzero()[:, 0]
-    place = real[index(queries).flatten()[real].argsort()]
-    turns = _turns(torch.cartesian_prod(torch.arange(rows), torch.arange(columns)))
-    tensors = turns, index(queries), index(keys), _mask(visible)[:, None], place
-    return tuple(tensor.to(device) for tensor in tensors)
+    """Turn each pair of values half a head apart."""
+    heads = tokens.unflatten(-1, (-1, HEAD_WIDTH))
+    return (heads * turns[:, :1] + heads.roll(HEAD_WIDTH // 2, -1) * turns[:, 1:]).flatten(1)

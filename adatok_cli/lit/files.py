@@ -1,98 +1,94 @@
 """Weights on disk: safetensors in float16, with the network's configuration as metadata."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import asdict
-from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
-import torch
+import numpy as np
 from safetensors import SafetensorError
 from safetensors import safe_open as open_tensors
-from safetensors.torch import load_file, save
-from torch import nn
+from safetensors.numpy import load_file, save
 
-from adatok_cli.backbones.protocol import Backbone, Invertible
+from adatok_cli.core.coding import BackboneSpec
 from adatok_cli.core.errors import UsageError, WeightsError
-from adatok_cli.core.torch_guards import building, working_on
 from adatok_cli.core.weights import shipped_path
-from adatok_cli.lit.features import bands_for
-from adatok_cli.lit.model import SIZES, Lit, LitConfig
-from adatok_cli.lit.restorer import Restorer
+from adatok_cli.lit.config import SIZES, Config
 
-Network = TypeVar("Network", bound=nn.Module)
-
-# A backbone's default is the first that fits it.
-SHIPPED_LITS = ("lite-lit-small", "lite-lit-paper", "sd-vae-lit-paper", "agnostic-lit-small")
-CONFIG_KEY = "adatok.lit.1"  # the number changes when features or candidates do
+# By the backbone that each is for; its default is the first.
+SHIPPED = {"lite": ("small", "paper"), "sd-vae": ("paper",), "agnostic": ("small",)}
+CONFIG_KEY = "adatok.lit.2"  # the number changes when layers or features do
+MOST_CHANNELS = 4096  # a file's configuration decides what is allocated
+RETRAIN = "make it again with: adatok train VIDEO... --backbone NAME -o FILE"
 
 
-def config_for(backbone: Backbone, size: str, *, agnostic: bool) -> LitConfig:
-    """The one shape that a LIT of this size has for this backbone."""
-    bands = len(bands_for(backbone, agnostic=agnostic).members)
-    if agnostic:
-        return LitConfig(size, "", ("last-kept",), bands, 0)
-    if isinstance(backbone, Invertible):
-        return LitConfig(size, backbone.spec.weights_hash, ("last-kept", "motion"), bands, 0)
-    return LitConfig(size, backbone.spec.weights_hash, ("last-kept",), bands, backbone.spec.channels)
+def config_for(spec: BackboneSpec | None, size: str) -> Config:
+    """With no backbone, a LIT for any."""
+    return Config(size, spec.weights_hash, spec.channels) if spec else Config(size, "", 0)
 
 
-def serialise(network: nn.Module) -> bytes:
-    tensors = {name: tensor.detach().to("cpu", torch.float16) for name, tensor in network.state_dict().items()}
-    metadata = {CONFIG_KEY: json.dumps(asdict(network.config))} if isinstance(network, Lit) else None
-    return save({name: tensor.contiguous() for name, tensor in tensors.items()}, metadata)
+def suits(config: Config, spec: BackboneSpec, *, blocks: bool) -> bool:
+    return config == config_for(spec, config.size) or (config == config_for(None, config.size) and not blocks)
 
 
-def load_lit(choice: str | None, backbone: Backbone, reference: str, device: torch.device) -> Lit:
+def shipped_lit(name: str, size: str | None) -> Path:
+    """A backbone's own, or the agnostic one where it has none of that size."""
+    for owner in (name, "agnostic"):
+        for each in SHIPPED.get(owner, ()):
+            if size in (None, each):
+                return shipped_path(f"{owner}-lit-{each}")
+    raise UsageError(f"no {size} LIT ships for this backbone; leave out --lit, or make one with adatok train")
+
+
+def path_for(choice: str | None, spec: BackboneSpec, *, blocks: bool) -> Path:
     """`choice` is a size among the shipped weights, a file from `adatok train`, or None for the default."""
-    if choice is not None and choice not in SIZES:
-        path = Path(choice)
-        config = _fitting_config(path, backbone, reference)
-        if config is None:
-            raise WeightsError(f"{path} is a LIT for another backbone or reference; leave out --lit, or train one")
-        return _load_lit(path, path.stat().st_mtime_ns, config, device)
-    for path in map(shipped_path, SHIPPED_LITS):
-        config = _fitting_config(path, backbone, reference)
-        if config is not None and choice in (None, config.size):
-            return _load_lit(path, 0, config, device)
-    raise UsageError(f"no {choice} LIT ships for this backbone; leave out --lit, or make one with adatok train")
+    if choice is None or choice in SIZES:
+        path = shipped_lit(spec.name, choice)
+        return path if suits(read_config(path), spec, blocks=blocks) else shipped_lit("agnostic", choice)
+    if not suits(read_config(Path(choice)), spec, blocks=blocks):
+        raise WeightsError(f"{choice} is a LIT for another backbone or storage; leave out --lit, or train one")
+    return Path(choice)
 
 
-@cache
-def load_restorer(name: str, device: torch.device) -> Restorer:
-    return _loaded(Restorer, shipped_path(name), device)
+def serialise(config: Config, arrays: Mapping[str, np.ndarray]) -> bytes:
+    tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    return save(tensors, {CONFIG_KEY: json.dumps(asdict(config))})
 
 
-def _fitting_config(path: Path, backbone: Backbone, reference: str) -> LitConfig | None:
-    """The file only picks among the shapes that fit the backbone, so it cannot choose what is allocated."""
+def read_config(path: Path) -> Config:
     try:
-        with open_tensors(path, "pt") as file:
-            stated = (file.metadata() or {}).get(CONFIG_KEY)
+        with open_tensors(path, "np") as file:
+            metadata = file.metadata() or {}
     except FileNotFoundError as error:
         raise WeightsError(f"{path} does not exist; --lit takes small, paper or a file from adatok train") from error
     except (OSError, SafetensorError) as error:
         raise WeightsError(f"{path} is not a readable safetensors file; pass one from adatok train") from error
-    if stated is None:
-        raise WeightsError(f"{path} holds no LIT for this release; pass a file from adatok train")
-    configs = (config_for(backbone, size, agnostic=agnostic) for size in SIZES for agnostic in (False, True))
-    return next((each for each in configs if json.dumps(asdict(each)) == stated and reference in each.references), None)
-
-
-@cache
-def _load_lit(path: Path, modified_ns: int, config: LitConfig, device: torch.device) -> Lit:
-    """`modified_ns` is there to make the cache notice a file that was trained again."""
-    return _loaded(lambda: Lit(config), path, device)
-
-
-def _loaded(build: Callable[[], Network], path: Path, device: torch.device) -> Network:
+    if CONFIG_KEY not in metadata:
+        if any(key.startswith("adatok.lit.") for key in metadata):
+            raise WeightsError(f"{path} is a LIT from another release; {RETRAIN}")
+        raise WeightsError(f"{path} holds no LIT; pass a file from adatok train")
     try:
-        with building():
-            network = build()
-            network.load_state_dict(load_file(path))
-    except (OSError, SafetensorError, RuntimeError) as error:
-        raise WeightsError(f"{path} is damaged or incomplete; replace it") from error
-    if not all(parameter.isfinite().all() for parameter in network.parameters()):
+        config = Config(**json.loads(metadata[CONFIG_KEY]))
+        if config.size in SIZES and type(config.backbone_hash) is str and config.channels in range(MOST_CHANNELS + 1):
+            return Config(config.size, config.backbone_hash, int(config.channels))
+    except (ValueError, TypeError, RecursionError):
+        pass
+    raise damaged(path)
+
+
+def read_tensors(path: Path) -> dict[str, np.ndarray]:
+    """As float32."""
+    try:
+        stored = load_file(path)
+    except (OSError, SafetensorError, TypeError, KeyError) as error:  # the last two for a type that numpy lacks
+        raise damaged(path) from error
+    if any(array.dtype != np.float16 for array in stored.values()):
+        raise damaged(path)
+    tensors = {name: array.astype(np.float32) for name, array in stored.items()}
+    if not all(np.isfinite(array).all() for array in tensors.values()):
         raise WeightsError(f"{path} holds values that are not numbers; replace it")
-    with working_on(device):
-        return network.requires_grad_(False).to(device)
+    return tensors
+
+
+def damaged(path: Path) -> WeightsError:
+    return WeightsError(f"{path} is damaged or incomplete; replace it")

@@ -1,107 +1,117 @@
-"""The Latent Inpainting Transformer."""
+"""The Latent Inpainting Transformer, as a torch module."""
 
-from dataclasses import dataclass
+import os
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from adatok_cli.core.torch_guards import pad
-from adatok_cli.lit.attention import HISTORY_STEPS, attend_in_space, attend_in_time
-from adatok_cli.lit.candidates import CANDIDATES
-from adatok_cli.lit.features import Bands, feature_count
-
-# Width, blocks, and the width inside each block's MLP.
-SIZES = {"small": (64, 4, 128), "paper": (192, 6, 768)}
-# Tokens along the side of a square that LIT takes as one. Under motion it has less to add, so it gets less time.
-PATCH_TOKENS = {"last-kept": 1, "motion": 2}
-
-# For each block, the keys and values of the last HISTORY_STEPS steps; None for spatial blocks and at a restart.
-Memory = list[Tensor | None]
+from adatok_cli.backbones import NAMES
+from adatok_cli.core.coding import check_tau
+from adatok_cli.core.errors import UsageError
+from adatok_cli.core.output import atomic_output
+from adatok_cli.core.torch_guards import building, without_autocast, working_on
+from adatok_cli.lit import files, hardware
+from adatok_cli.lit.candidates import Held
+from adatok_cli.lit.config import LEAST_TAU
+from adatok_cli.lit.inpaint import Inpainter, batch_steps, canvas_for, working_device
+from adatok_cli.lit.network import Network
 
 
-@dataclass(frozen=True)
-class LitConfig:
-    size: str  # a key of SIZES
-    backbone_hash: str  # empty for a LIT that suits any backbone
-    references: tuple[str, ...]
-    bands: int
-    raw_channels: int  # above 0 where it also reads and writes the channels' own values
+class LIT(Network):
+    """Refills the tokens that the tau rule dropped. Decoding a file runs the same layers and the same code."""
+
+    @classmethod
+    def pretrained(cls, name: str | os.PathLike[str] = "agnostic", size: str | None = None) -> Self:
+        """A new float32 copy, on the CPU, of the LIT for any backbone, of a backbone's own, or of a file's.
+
+        `size` picks small or paper among the shipped ones.
+        """
+        is_shipped = isinstance(name, str) and name in ("agnostic", *NAMES)
+        if not (is_shipped or Path(name).exists()):
+            raise UsageError(
+                f"there is no LIT or file called {os.fspath(name)!r}; use agnostic, {', '.join(NAMES)} or a file"
+            )
+        path = files.shipped_lit(str(name), size) if is_shipped else Path(name)
+        with building():
+            lit = cls(files.read_config(path))
+            try:
+                lit.load_state_dict({name: torch.from_numpy(array) for name, array in files.read_tensors(path).items()})
+            except RuntimeError as error:
+                raise files.damaged(path) from error
+        return lit
+
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write a file that `pretrained` and `--lit` take."""
+        with atomic_output(Path(path), force=force) as temporary:
+            temporary.write_bytes(files.serialise(self.config, self.arrays()))
+
+    def forward(self, z: Tensor, mask: Tensor, tau: float) -> Tensor:
+        """Latents [B, C, T, H, W] with those refilled where `mask` [B, T, H, W] is false; one clip needs no B.
+
+        Only kept tokens are read, and they come back unchanged. `tau` is the one that made the mask.
+        """
+        if z.ndim == 4 and mask.ndim == 3:
+            return self.forward(z[None], mask[None], tau)[0]
+        self._check(z, mask, tau := float(tau))
+        if not z.numel():
+            return z
+        device = working_device(self)
+        kept, masks = z.to(device, torch.float32).movedim(1, -1), mask.to(device, torch.bool)
+        steps = list(_held(kept, masks))
+        filled = torch.stack([step.latents for step in steps])
+        if tau >= LEAST_TAU:
+            inpainter, memory, changes = Inpainter(self, tau, True, canvas_for(self, device)), None, []
+            guesses, count = inpainter.guesses(steps), batch_steps(self.device, masks[:, 0].numel())
+            while True:
+                with without_autocast(device):
+                    batch = list(islice(guesses, count))
+                if not batch:
+                    break
+                change, memory = inpainter.changes(batch, memory)
+                changes.append(change)
+            filled = filled + torch.cat(changes)
+        return torch.where(mask.to(z.device, torch.bool)[:, None], z, filled.permute(1, 4, 0, 2, 3).to(z))
+
+    def _check(self, z: Tensor, mask: Tensor, tau: float) -> None:
+        check_tau(tau)
+        if z.ndim != 5 or mask.shape != (len(z), *z.shape[2:]) or not z.is_floating_point():
+            raise UsageError(
+                f"LIT takes floats [B, C, T, H, W] and a mask [B, T, H, W], not {z.dtype} {list(z.shape)} "
+                f"and {list(mask.shape)}"
+            )
+        if self.config.channels not in (0, z.shape[1]):
+            raise UsageError(f"this LIT is for {self.config.channels} channels, not {z.shape[1]}; use the agnostic one")
+        if z.device != self.device:
+            raise UsageError(f"the latents are on {z.device} and LIT is on {self.device}; move one with .to()")
 
 
-class Block(nn.Module):
-    def __init__(self, width: int, inner_width: int, *, temporal: bool) -> None:
-        super().__init__()
-        self.temporal = temporal
-        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
-        self.merge = nn.Linear(width, width)
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, inner_width), nn.ReLU(inplace=True), nn.Linear(inner_width, width)
-        )
-
-    def forward(self, tokens: Tensor, history: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        width = tokens.shape[-1]
-        queries, pairs = self.project(tokens).split([width, 2 * width], -1)
-        if self.temporal:
-            pairs = pairs if history is None else torch.cat([history, pairs], 1)
-            history = pairs[:, -HISTORY_STEPS:].clone()
-        attend = attend_in_time if self.temporal else attend_in_space
-        tokens = tokens + self.merge(attend(queries, *pairs.chunk(2, -1)))
-        return tokens + self.mlp(tokens), history
+def _held(latents: Tensor, masks: Tensor) -> Iterator[Held]:
+    """Each step of [B, T, rows, columns, C] with the last kept tokens. Before its first, a place takes that one."""
+    held = torch.zeros_like(latents[:, 0])
+    steps = list(zip(latents.unbind(1), masks.unbind(1), strict=True))
+    for step, mask in [] if masks[:, 0].all() else reversed(steps):
+        held = torch.where(mask[..., None], step, held)
+    for step, mask in steps:
+        held = torch.where(mask[..., None], step, held)
+        yield Held(held.contiguous(), mask, torch.ones_like(mask, dtype=torch.float32))
 
 
-class Lit(nn.Module):
-    """Alternating spatial and temporal attention over token features, giving gates on each token's candidates."""
-
-    def __init__(self, config: LitConfig) -> None:
-        super().__init__()
-        self.config = config
-        width, depth, inner_width = SIZES[config.size]
-        # The references offer different candidates, so each has its own way in and out of the shared blocks.
-        self.embeddings, self.heads = nn.ModuleDict(), nn.ModuleDict()
-        for reference in config.references:
-            inputs = feature_count(reference, config.bands, config.raw_channels)
-            outputs = CANDIDATES[reference] * config.bands + config.raw_channels
-            self.embeddings[reference] = nn.Linear(inputs * PATCH_TOKENS[reference] ** 2, width)
-            self.heads[reference] = head = nn.Linear(width, outputs * PATCH_TOKENS[reference] ** 2)
-            # An untrained LIT copies, so training starts from the baseline that it has to beat.
-            nn.init.zeros_(head.weight)
-            nn.init.zeros_(head.bias)
-        self.blocks = nn.ModuleList(Block(width, inner_width, temporal=index % 2 == 1) for index in range(depth))
-        self.norm = nn.LayerNorm(width)
-
-    def forward(self, features: Tensor, reference: str, memory: Memory | None = None) -> tuple[Tensor, Memory]:
-        """[B, T, rows, columns, features] to outputs for `correction`, and the memory to pass with the next steps."""
-        (rows, columns), side = features.shape[2:4], PATCH_TOKENS[reference]
-        tokens = self.embeddings[reference](_join_patches(features, side))
-        remembered = []
-        for block, history in zip(self.blocks, memory or [None] * len(self.blocks), strict=True):
-            tokens, history = block(tokens, history)
-            remembered.append(history)
-        return _split_patches(self.heads[reference](self.norm(tokens)), side)[:, :, :rows, :columns], remembered
+def for_decoding(path: Path, device: torch.device) -> LIT:
+    """Shared, frozen, and in the fastest precision that suits the device."""
+    return _for_decoding(path, path.stat().st_mtime_ns, device, hardware.fast_dtype(device, training=False))
 
 
-def _join_patches(tokens: Tensor, side: int) -> Tensor:
-    """[B, T, rows, columns, n] to [B, T, rows / side, columns / side, side * side * n], padded with zeros."""
-    padded = pad(tokens, (0, 0, 0, -tokens.shape[3] % side, 0, -tokens.shape[2] % side))
-    return padded.unflatten(3, (-1, side)).unflatten(2, (-1, side)).transpose(3, 4).flatten(4)
-
-
-def _split_patches(patches: Tensor, side: int) -> Tensor:
-    return patches.unflatten(4, (side, side, -1)).transpose(3, 4).flatten(4, 5).flatten(2, 3)
-
-
-def correction(outputs: Tensor, differences: Tensor, reach: Tensor, bands: Bands, unit: float) -> Tensor:
-    """What to add to the held latents, [..., channels], from outputs [..., n] and differences [K, ..., channels]."""
-    count = len(differences) * len(bands.members)
-    gates = (outputs[..., :count].unflatten(-1, (len(differences), -1)) * reach[..., None]).unbind(-2)
-    values = outputs[..., count:]
-    total = (gates[0] @ bands.members).mul_(differences[0])
-    for gate, difference in zip(gates[1:], differences[1:], strict=True):
-        total.addcmul_(gate @ bands.members, difference)
-    return total + values * unit if values.shape[-1] else total
-
-
-def within_bound(change: Tensor, mask: Tensor, tau: float) -> Tensor:
-    """Use what exact storage proves: a kept token is right, and a dropped one is less than tau from its copy."""
-    distance = change.abs().mean(-1, keepdim=True)
-    return change * ((~mask[..., None]).to(change.dtype) * tau / distance.clamp(min=tau))
+@lru_cache(maxsize=8)
+def _for_decoding(path: Path, modified_ns: int, device: torch.device, dtype: torch.dtype) -> LIT:
+    """`modified_ns` is there to make the cache notice a file that was trained again."""
+    lit = LIT.pretrained(path).requires_grad_(False)
+    with working_on(device):
+        lit.to(device, dtype)
+        for parameter in (each for each in lit.parameters() if each.ndim == 4):
+            parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+    return lit

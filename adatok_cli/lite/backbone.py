@@ -20,7 +20,6 @@ def _channel_scales() -> np.ndarray:
 
 
 class Lite:
-    restorer = "lite-restorer"
     channel_scales = _channel_scales()
     spec = BackboneSpec(
         name="lite",

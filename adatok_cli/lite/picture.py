@@ -136,3 +136,20 @@ def extend_planes(samples: np.ndarray, layout: Layout) -> None:
             for line in range(1, MARGIN + 1):
                 for at in range(first, first + width + 2 * MARGIN, 8):
                     store(samples, at + line * outwards, load(samples, at, 8))
+
+
+def tokens_at(picture: Picture, index: np.ndarray) -> np.ndarray:
+    """[N, TOKEN_SAMPLES] int16: the Y, U and V samples of the tokens with these flat indices."""
+    tokens = np.empty((len(index), TOKEN_SAMPLES), np.int16)
+    _copy_tokens(picture.samples, picture.layout, index, tokens)
+    return tokens
+
+
+@kernel
+def _copy_tokens(samples: np.ndarray, layout: Layout, index: np.ndarray, tokens: np.ndarray) -> None:
+    for entry in range(len(index)):
+        row, column, first = index[entry] // layout.columns, index[entry] % layout.columns, entry * TOKEN_SAMPLES
+        for line in range(16):
+            store(tokens, first + 16 * line, load(samples, sample_index(layout, 0, 16 * column, 16 * row + line), 16))
+            at = sample_index(layout, 1 + (line >> 3), 8 * column, 8 * row + (line & 7))
+            store(tokens, first + 256 + 8 * line, load(samples, at, 8))

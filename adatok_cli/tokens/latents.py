@@ -41,6 +41,9 @@ class _LatentStorage:
     def __init__(self, spec: BackboneSpec, tau: float) -> None:
         self._spec, self._tau = spec, tau
 
+    def replaced(self, kept: KeptLatents, predicted: np.ndarray) -> None:
+        return None
+
     def show(self, step: Coded) -> HeldStep:
         return HeldStep(step.kept.mask, np.full(step.kept.mask.shape, self._tau, np.float32), latents=step.held)
 

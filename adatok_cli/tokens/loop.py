@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from adatok_cli.core.coding import MAX_SPAN_STEPS, CodedSpan, HeldStep
+from adatok_cli.core.coding import MAX_SPAN_STEPS, CodedSpan, Descent, HeldStep, Rebuilt
 from adatok_cli.core.errors import DamagedFileError
 from adatok_cli.core.threads import Workers
+from adatok_cli.tokens.ancestry import Opened, Tally, Wanted, always, start_wanted
 from adatok_cli.tokens.protocol import Coded, Overdue, Plan, Reference, Slot, Storage, Streams, anchors_after, never
 
-Opened = list[tuple[Slot, Any]]  # a span's steps in coding order, each with something of its own
+AHEAD_STEPS_A_THREAD = 4
 
 
 @dataclass
@@ -41,21 +42,29 @@ class Loop:
     def decode_step(self, slot: Slot, stored: Any, references: Sequence[Coded]) -> Coded:
         step = self.streams.read(slot, stored, references)
         predicted = self.reference.predict(step.motion, references) if references else None
-        return replace(step, held=self.storage.restore(step.kept, predicted, references))
+        replaced = self.storage.replaced(step.kept, predicted) if references else None
+        return replace(step, held=self.storage.restore(step.kept, predicted, references), replaced=replaced)
 
     def start_encoding(self, plans: Sequence[Plan]) -> list[Future[Coded]]:
         """What `streams.pack` takes. A step's content is let go as soon as the steps that refer to it are done."""
         steps = self._start([(plan.slot, plan) for plan in plans], self.encode_step)
         return [self.workers.after([step], lambda done: replace(done[0], held=None)) for step in steps]
 
-    def decode(self, spans: Iterable[CodedSpan]) -> Iterator[HeldStep]:
-        started = map(self._start_decoding, _opened(spans, self.streams.open))
-        for futures in one_ahead(started) if self.workers.threaded else started:
-            while futures:
-                yield self.storage.show(futures.pop(0).result())
+    def decode(self, spans: Iterable[CodedSpan], is_wanted: Wanted = always) -> Iterator[HeldStep]:
+        """The wanted steps in display order, and the last step of each span that another follows.
+
+        Only those and their ancestors are decoded, each when it is first needed.
+        """
+        started = start_wanted(_opened(spans, self.streams.open), is_wanted, self.workers, self.decode_step)
+        for step in ahead(started, AHEAD_STEPS_A_THREAD * self.workers.threads if self.workers.threaded else 0):
+            held = self._show(step.own.result())
+            if held.picture:
+                fresh = tuple(self._rebuilt(each.result(), tally) for each, tally in step.fresh)
+                held = replace(held, descent=Descent(fresh, step.alive))
+            yield held
 
     def read_masks(self, spans: Iterable[CodedSpan]) -> Iterator[np.ndarray]:
-        for steps in _opened(spans, self.streams.masks):
+        for _, steps in _opened(spans, self.streams.masks):
             yield from in_display_order(*zip(*steps, strict=True))
 
     def _start(self, jobs: Opened, code_step: Callable[..., Coded]) -> list[Future[Coded]]:
@@ -65,27 +74,33 @@ class Loop:
         self._cache = {index: steps[index] for index in anchors_after([slot for slot, _ in jobs], [*self._cache])}
         return [steps[slot.index] for slot, _ in jobs]
 
-    def _start_decoding(self, jobs: Opened) -> list[Future[Coded]]:
-        return in_display_order([slot for slot, _ in jobs], self._start(jobs, self.decode_step))
+    def _show(self, step: Coded) -> HeldStep:
+        return replace(self.storage.show(step), index=step.slot.index)
+
+    def _rebuilt(self, step: Coded, tally: Tally) -> Rebuilt:
+        slot = step.slot
+        return Rebuilt(self._show(step), slot.references, slot.level, step.motion, step.kept, step.replaced, *tally)
 
 
-def _opened(spans: Iterable[CodedSpan], open_span: Callable[[CodedSpan, int, list[int]], Opened]) -> Iterator[Opened]:
+def _opened(
+    spans: Iterable[CodedSpan], open_span: Callable[[CodedSpan, int, list[int]], Opened]
+) -> Iterator[tuple[CodedSpan, Opened]]:
     first = 0
     anchors: list[int] = []
     for span in spans:
         if span.restart != (first == 0) or not 0 < len(span.kept_counts) <= MAX_SPAN_STEPS:
             raise DamagedFileError("a segment does not follow from the one before it")
-        yield (steps := open_span(span, first, anchors))
+        yield span, (steps := open_span(span, first, anchors))
         first, anchors = first + len(steps), anchors_after([slot for slot, _ in steps], anchors)
 
 
-def one_ahead(items: Iterable[Any], is_overdue: Overdue = never) -> Iterator[Any]:
-    """Yield each item once the next has been made, so that threads have work meanwhile. An error waits its turn."""
+def ahead(items: Iterable[Any], count: int, is_overdue: Overdue = never) -> Iterator[Any]:
+    """Yield each item once `count` more are made, so that threads have work meanwhile. An error waits its turn."""
     waiting: list[Any] = []
     try:
         for item in items:
             waiting.append(item)
-            while len(waiting) > 1 or (waiting and is_overdue()):
+            while len(waiting) > count or (waiting and is_overdue()):
                 yield waiting.pop(0)
     except DamagedFileError:
         yield from waiting

@@ -50,6 +50,7 @@ class Coded:
     kept: Any  # the kept tokens in the form that their storage entropy-codes; it has a `mask`
     held: Any  # the content as the decoder will hold it
     stream: Any = None  # the streams' own
+    replaced: Any = None  # in a decoder, what `Storage.replaced` gave
 
 
 class Reference(Protocol):
@@ -80,6 +81,9 @@ class Storage(Protocol):
 
     def keep(self, plan: Plan, predicted: Any, references: Sequence[Coded]) -> tuple[Any, Any]:
         """Give the kept tokens, and what `restore` will make of them."""
+
+    def replaced(self, kept: Any, predicted: Any) -> Any:
+        """What LIT is to know of the prediction at the kept tokens, if anything."""
 
     def restore(self, kept: Any, predicted: Any, references: Sequence[Coded]) -> Any: ...
 

@@ -1,1 +1,1 @@
-"""Training LIT and the restorer: data, losses and the loop."""
+"""Training LIT: data, losses and the loop."""

@@ -7,12 +7,13 @@ import torch
 
 from adatok_cli.backbones.protocol import Backbone
 from adatok_cli.codec.stream import decode_run, encode_latents, encode_run
-from adatok_cli.core.coding import BackboneSpec, Coding, HeldStep
+from adatok_cli.core.coding import BackboneSpec, Coding, HeldStep, Preset
 from adatok_cli.core.media import FrameShape, Planes
 from adatok_cli.tokens.rule import temporal_l1_mask
 
-TAU_FACTORS = (0.35, 4.5)  # over the default: a little past the range that people use
+TAU_FACTORS = (0.4, 6.5)  # over the default: a little past the range that people use
 KEEP_RATES = (0.25, 0.85)
+PRESETS: tuple[Preset, ...] = ("fast", "fast", "medium", "medium", "medium", "medium", "medium", "slow")
 
 
 def held_from_latents(latents: np.ndarray, spec: BackboneSpec, coding: Coding) -> list[HeldStep]:
@@ -20,13 +21,19 @@ def held_from_latents(latents: np.ndarray, spec: BackboneSpec, coding: Coding) -
     return list(decode_run(encode_latents(latents, spec, coding), shape, spec, coding, threads=1))
 
 
-def held_from_frames(frames: Sequence[Planes], shape: FrameShape, backbone: Backbone, coding: Coding) -> list[HeldStep]:
-    spans = encode_run(frames, shape, backbone, coding, threads=1, restart_at_cuts=False)
+def held_from_frames(
+    frames: Sequence[Planes], shape: FrameShape, backbone: Backbone, coding: Coding, preset: Preset = "medium"
+) -> list[HeldStep]:
+    spans = encode_run(frames, shape, backbone, coding, threads=1, restart_at_cuts=False, preset=preset)
     return list(decode_run(spans, shape, backbone.spec, coding, threads=1))
 
 
 def random_tau(spec: BackboneSpec, random: np.random.Generator) -> float:
     return spec.default_tau * float(np.exp(random.uniform(*np.log(TAU_FACTORS))))
+
+
+def random_preset(random: np.random.Generator) -> Preset:
+    return PRESETS[random.integers(len(PRESETS))]
 
 
 def tau_keeping(latents: np.ndarray, keep_rate: float) -> float:

@@ -1,6 +1,7 @@
 """What a trained network gains on excerpts that it has not seen."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -9,12 +10,8 @@ from adatok_cli.codec.stream import choose_coding
 from adatok_cli.core.coding import HeldStep
 from adatok_cli.core.media import FrameShape, Planes
 from adatok_cli.core.quality import Psnr
-from adatok_cli.lit.candidates import guess_run
-from adatok_cli.lit.canvas import canvas_for
-from adatok_cli.lit.inpaint import Inpainter
-from adatok_cli.lit.model import Lit
-from adatok_cli.lit.restore import restore_run
-from adatok_cli.lit.restorer import Restorer
+from adatok_cli.lit.files import read_config
+from adatok_cli.lit.refill import refill_run
 from adatok_cli.training.coded import held_from_frames, held_from_latents, tau_keeping
 
 PAPER_KEEP_RATE = 0.62
@@ -22,28 +19,20 @@ SAMPLED_EVERY_STEPS = 3  # for a pretrained image decoder, which takes far longe
 
 
 def gains_db(
-    network: Lit | Restorer, backbone: Backbone, latents: np.ndarray, frames: Sequence[Planes], shape: FrameShape
+    lit: Path, device: str, backbone: Backbone, latents: np.ndarray, frames: Sequence[Planes], shape: FrameShape
 ) -> dict[str, float]:
-    """PSNR against `frames` with the network less that without: `default` settings, and `exact` at 62% kept."""
+    """PSNR against `frames` with a LIT file less that without: `default` settings, and `exact` at 62% kept."""
     latents = np.array(latents, np.float32)
-    reference = "last-kept" if isinstance(network, Lit) and "motion" not in network.config.references else None
-    codings = {"default": choose_coding(backbone, None, reference, False)}
-    if isinstance(network, Lit):
-        codings["exact"] = choose_coding(backbone, tau_keeping(latents, PAPER_KEEP_RATE), "last-kept", True)
+    codings = {"default": choose_coding(backbone, None, None, False)} if read_config(lit).channels else {}
+    codings["exact"] = choose_coding(backbone, tau_keeping(latents, PAPER_KEEP_RATE), "last-kept", True)
     gains = {}
     for name, coding in codings.items():
         if coding.storage == "blocks":
             held = held_from_frames(frames, shape, backbone, coding)
         else:
             held = held_from_latents(latents, backbone.spec, coding)
-        if isinstance(network, Lit):
-            improved = Inpainter(network, backbone, coding).run(
-                guess_run(held, canvas_for(backbone), backbone.spec, coding)
-            )
-        else:
-            improved = restore_run(held, network, backbone.spec, coding)
-        before, after = (psnr_db(steps, backbone, frames, shape) for steps in (held, list(improved)))
-        gains[name] = after - before
+        improved = list(refill_run(held, backbone, coding, fill="lit", lit=str(lit), device=device, threads=1))
+        gains[name] = psnr_db(improved, backbone, frames, shape) - psnr_db(held, backbone, frames, shape)
     return gains
 
 

@@ -1,4 +1,4 @@
-"""Short, small pieces of the training videos, encoded once and kept on disk as latents."""
+"""Short, small pieces of the training videos, encoded once and kept on disk as frames or latents."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -9,14 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from adatok_cli.backbones.protocol import Backbone
+from adatok_cli.backbones.protocol import Backbone, Invertible
 from adatok_cli.core.errors import blaming
 from adatok_cli.core.media import FrameShape, PixelFormat, Planes
 from adatok_cli.core.output import atomic_output
+from adatok_cli.training.variations import as_phases
 from adatok_cli.video.reader import VideoReader
 
 # A few long videos are cut in several places, so that there are about this many excerpts to learn from.
 WANTED_EXCERPTS = 64
+CACHE_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -45,15 +47,18 @@ def plan_excerpts(videos: Sequence[Path], framing: Framing) -> list[list[VideoEx
     return plans
 
 
-def cached_latents(excerpt: VideoExcerpt, framing: Framing, backbone: Backbone, cache: Path) -> np.ndarray:
-    """The excerpt's latents, [steps, rows, columns, channels] float16, mapped from the cache."""
+def cached_excerpt(excerpt: VideoExcerpt, framing: Framing, backbone: Backbone, cache: Path) -> np.ndarray:
+    """Mapped from the cache: for `lite` the frames `as_phases`, and else [steps, rows, columns, channels] float16."""
     origin = str(excerpt.video.resolve()), excerpt.video.stat().st_mtime_ns
-    path = cache / f"{digest((_cut(excerpt, framing), *origin, backbone.spec.weights_hash)):016x}.npy"
+    path = cache / f"{digest((_cut(excerpt, framing), *origin, backbone.spec.weights_hash, CACHE_VERSION)):016x}.npy"
     if not path.exists():
-        steps = backbone.encode(*read_excerpt(excerpt, framing, backbone.spec.pixel_format))
-        latents = np.stack(list(steps)).astype(np.float16)
+        frames, shape = read_excerpt(excerpt, framing, backbone.spec.pixel_format)
+        if isinstance(backbone, Invertible):
+            values = np.stack([as_phases(planes, shape.bit_depth) for planes in frames])
+        else:
+            values = np.stack(list(backbone.encode(frames, shape))).astype(np.float16)
         with atomic_output(path, force=True, inputs=[excerpt.video]) as temporary, temporary.open("wb") as file:
-            np.save(file, latents)
+            np.save(file, values)
     return np.load(path, mmap_mode="r")
 
 

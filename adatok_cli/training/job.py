@@ -15,15 +15,14 @@ from adatok_cli.core.access import is_pipe, model_files
 from adatok_cli.core.device import resolve_device
 from adatok_cli.core.errors import UsageError
 from adatok_cli.core.output import atomic_output, check_target, make_folder
-from adatok_cli.lit.files import config_for, serialise
-from adatok_cli.lit.model import Lit
+from adatok_cli.core.threads import thread_count
+from adatok_cli.core.torch_guards import building
+from adatok_cli.lit.files import CONFIG_KEY, config_for, serialise
+from adatok_cli.lit.network import Network
 from adatok_cli.training.evaluation import gains_db
-from adatok_cli.training.excerpts import Framing, VideoExcerpt, cached_latents, digest, plan_excerpts, read_excerpt
-from adatok_cli.training.lit_task import LitTask
+from adatok_cli.training.excerpts import Framing, VideoExcerpt, cached_excerpt, digest, plan_excerpts, read_excerpt
 from adatok_cli.training.loop import Fitted, Progress, fit
-from adatok_cli.training.restorer_task import RestorerTask
-
-Network = Literal["lit", "agnostic", "restorer"]
+from adatok_cli.training.task import SCALES, Task
 
 MAX_HELD_BACK = 6
 
@@ -31,13 +30,14 @@ MAX_HELD_BACK = 6
 @dataclass(frozen=True)
 class TrainSettings:
     backbone: str
-    network: Network
+    network: Literal["lit", "agnostic"]
     lit_size: str
     framing: Framing
     minutes: float  # for making examples and training; encoding the excerpts and the last check come on top
     memory_gib: float  # for examples
     cache: Path
     device: str
+    threads: int | None = None
 
     def __post_init__(self) -> None:
         for option, value in (("--minutes", self.minutes), ("--memory", self.memory_gib)):
@@ -65,27 +65,29 @@ def train(
         raise UsageError(f"--network {settings.network} learns from pixels; leave out --backbone")
     training, held_back = _split(plan_excerpts(videos, settings.framing))
     make_folder(settings.cache, inputs=videos)
-    latents = []
+    excerpts = []
     for excerpt in training + held_back:
-        latents.append(cached_latents(excerpt, settings.framing, backbone, settings.cache))
-        progress("excerpts", len(latents), len(training + held_back))
-    task = _task(settings, backbone, latents[: len(training)])
+        excerpts.append(cached_excerpt(excerpt, settings.framing, backbone, settings.cache))
+        progress("excerpts", len(excerpts), len(training + held_back))
+    task = _task(settings, backbone, excerpts[: len(training)])
     run = (
         target.resolve(),
         training,
         backbone.spec.weights_hash,
-        replace(settings, minutes=1, memory_gib=1, device=""),
+        replace(settings, minutes=1, memory_gib=1, device="", threads=None),
+        CONFIG_KEY,
     )
     checkpoint = settings.cache / f"checkpoint-{digest(run):016x}.safetensors"
-    fitted = fit(task, settings.minutes * 60, int(settings.memory_gib * 2**30) + 1, checkpoint, progress, inputs=videos)
+    room_bytes, threads = settings.memory_gib * 2**30, thread_count(settings.threads)
+    fitted = fit(task, settings.minutes * 60, room_bytes, checkpoint, progress, threads=threads, inputs=videos)
     with atomic_output(target, force=force, inputs=videos, also_read=models) as temporary:
-        temporary.write_bytes(serialise(task.network))
+        temporary.write_bytes(serialise(task.network.config, task.network.arrays()))
     checkpoint.unlink()
-    task.network.requires_grad_(False)
     gains = []
-    for excerpt, unseen in zip(held_back, latents[len(training) :], strict=True):
+    for excerpt, unseen in zip(held_back, excerpts[len(training) :], strict=True):
         frames, shape = read_excerpt(excerpt, settings.framing, backbone.spec.pixel_format)
-        gains.append((excerpt.video, gains_db(task.network, backbone, unseen, frames, shape)))
+        latents = np.stack(list(backbone.encode(frames, shape))) if isinstance(backbone, Invertible) else unseen
+        gains.append((excerpt.video, gains_db(target.absolute(), settings.device, backbone, latents, frames, shape)))
         progress("checks", len(gains), len(held_back))
     return TrainResult(sum(parameter.numel() for parameter in task.network.parameters()), fitted, gains)
 
@@ -99,11 +101,9 @@ def _split(plans: list[list[VideoExcerpt]]) -> tuple[list[VideoExcerpt], list[Vi
     return training, [groups[index][len(groups[index]) // 2] for index in sorted(held)]
 
 
-def _task(settings: TrainSettings, backbone: Backbone, excerpts: Sequence[np.ndarray]) -> LitTask | RestorerTask:
+def _task(settings: TrainSettings, backbone: Backbone, excerpts: Sequence[np.ndarray]) -> Task:
     device = resolve_device(settings.device)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
-        if settings.network == "restorer":
-            return RestorerTask(backbone, excerpts, device)
-        config = config_for(backbone, settings.lit_size, agnostic=settings.network == "agnostic")
-        return LitTask(Lit(config), backbone, excerpts, device)
+    with building():
+        torch.default_generator.manual_seed(0)
+        network = Network(config_for(None if settings.network == "agnostic" else backbone.spec, settings.lit_size))
+    return Task(network.to(device), backbone, excerpts, SCALES[device.type])

@@ -9,7 +9,7 @@ from safetensors.torch import load
 from synthetic import moving_frames, video_info
 
 from adatok_cli import Codec, export_tokens, pack, read_tokens, temporal_l1_mask
-from adatok_cli.lit import attention, files
+from adatok_cli.lit import model
 
 VIDEO = torch.stack([torch.from_numpy(frame.planes[0]) for frame in moving_frames(video_info().shape, 5)])
 CODECS = {
@@ -21,12 +21,11 @@ CODECS = {
 
 @pytest.fixture(scope="module")
 def use(tmp_path_factory):
-    """Gives what each function of the API makes of one clip, with the networks loaded afresh."""
+    """Gives what each function of the API makes of one clip, with LIT loaded afresh."""
     path = tmp_path_factory.mktemp("export") / "dense.safetensors"
 
     def results(codec):
-        for cached in files.load_restorer, files._load_lit, attention._tiling:
-            cached.cache_clear()
+        model._for_decoding.cache_clear()
         data = codec.encode(VIDEO.expand(3, -1, -1, -1))
         clip = read_tokens(data)
         export_tokens(data, path, dense=True, device="cpu", threads=1, force=True)

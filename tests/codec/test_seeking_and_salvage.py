@@ -1,4 +1,5 @@
 import io
+import math
 import random
 from dataclasses import replace
 from fractions import Fraction
@@ -6,11 +7,13 @@ from fractions import Fraction
 import pytest
 from synthetic import Pipe, decoded, digests, encoded, file_parts, moving_frames, video_info
 
+from adatok_cli import Codec, export_tokens, read_tokens
 from adatok_cli.codec.decoder import decode_file
 from adatok_cli.container.reader import ContainerReader
 from adatok_cli.core.errors import DamagedFileError, FormatError, VideoError, WeightsError
 from adatok_cli.core.media import Chapter, Frame, Packet, Track
 from adatok_cli.core.settings import DecodeSettings
+from adatok_cli.tokens.loop import Loop
 
 TRACKS = (Track("audio", "aac", Fraction(1, 100)), Track("subtitle", "subrip", Fraction(1, 100)))
 INFO = video_info(tracks=TRACKS, chapters=(Chapter(Fraction(0), Fraction(1)), Chapter(Fraction(1), Fraction(4))))
@@ -168,3 +171,55 @@ def test_seeded_flips_and_truncations_never_give_a_wrong_picture(data, written):
         except FormatError:
             assert not written
         assert digests(written.frames()) == [whole[frame.pts] for frame in written.frames()]
+
+
+@pytest.fixture(scope="module")
+def one_run():
+    info = video_info()
+    data = encoded(info, moving_frames(info.shape, 100), tau=0.01, restart_seconds=math.inf)
+    return data, {fast: digests(decoded(data, fast=fast, threads=1)) for fast in (True, False)}
+
+
+@pytest.fixture
+def rebuilt(monkeypatch):
+    """The references of each step that is decoded."""
+    steps, decode_step = {}, Loop.decode_step
+
+    def noting(loop, slot, *arguments):
+        assert slot.index not in steps
+        steps[slot.index] = slot.references
+        return decode_step(loop, slot, *arguments)
+
+    monkeypatch.setattr(Loop, "decode_step", noting)
+    return steps
+
+
+def ancestry(references, wanted):
+    return set(wanted).union(*(ancestry(references, set(references[index])) for index in wanted))
+
+
+@pytest.mark.parametrize(("fast", "threads"), [(True, 1), (False, 1), (False, 3)])
+@pytest.mark.parametrize(("first", "count"), [(0, 1), (32, 1), (61, 7), (75, 2), (99, 1)])
+def test_a_seek_decodes_only_ancestors_and_shows_what_a_full_decode_does(one_run, rebuilt, first, count, fast, threads):
+    data, whole = one_run
+    window = decoded(data, first_frame=first, frames=count, fast=fast, threads=threads)
+    assert digests(window) == whole[fast][first : first + count]
+    assert rebuilt.keys() == ancestry(rebuilt, range(first, first + count))
+
+
+def test_every_way_of_seeking_decodes_only_ancestors(one_run, rebuilt, tmp_path):
+    data, settings = one_run[0], DecodeSettings(start_seconds=3, duration_seconds=0.08)
+    for seek in (
+        lambda: decode_file(data, tmp_path / "a.y4m", settings),
+        lambda: export_tokens(data, tmp_path / "a.safetensors", dense=True, start=75, frames=2),
+        lambda: Codec().decode(data, 75, 2),
+        lambda: read_tokens(data, 75, 2),
+    ):
+        rebuilt.clear()
+        seek()
+        assert rebuilt.keys() == ancestry(rebuilt, (75, 76)) and len(rebuilt) < 25
+
+
+def test_inpainting_a_window_gives_that_part_of_the_whole(one_run):
+    whole, window = (Codec(threads=1).inpaint(read_tokens(one_run[0], *part)) for part in ((), (61, 7)))
+    assert window.equal(whole[:, 61:68])

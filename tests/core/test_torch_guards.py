@@ -14,7 +14,6 @@ from adatok_cli.comparison import compare
 from adatok_cli.core import device, torch_guards
 from adatok_cli.core.errors import UsageError
 from adatok_cli.lit import hardware
-from adatok_cli.lit.attention import HEAD_WIDTH, attend_in_time
 
 INFO = video_info()
 
@@ -42,30 +41,21 @@ def test_attention_in_parts_is_attention(mask_shape, monkeypatch):
     assert seen.largest_attention_batch == 3
 
 
-def test_a_grid_of_65536_tokens_is_not_one_batch():
-    tokens = torch.ones(1, 1, 256, 256, HEAD_WIDTH)
-    with Watch() as seen:
-        assert torch.equal(attend_in_time(tokens, tokens, tokens), tokens)
-    assert 0 < seen.largest_attention_batch < 65536
-
-
-@pytest.mark.parametrize("reference", ["motion", "last-kept"])
-def test_a_decode_pads_no_five_axes_and_splits_its_attention(reference, monkeypatch):
-    monkeypatch.setattr(torch_guards, "MOST_ATTENTION_BATCH", 1)
+def test_a_decode_pads_no_five_axes_and_uses_no_fused_attention(monkeypatch):
     monkeypatch.setattr(hardware, "fast_dtype", lambda device, training: torch.float32)
-    data = encoded(INFO, moving_frames(INFO.shape, 4), tau=0.01, reference=reference)
+    data = encoded(INFO, moving_frames(INFO.shape, 4), tau=0.01, reference="last-kept")
     with Watch() as seen:
         decoded(data, fast=False, threads=1)
-    assert (seen.most_padded_axes, seen.largest_attention_batch) == (4, 1)
+    assert (seen.most_padded_axes, seen.largest_attention_batch) == (4, 0)
 
 
 def test_networks_take_turns_on_a_device_that_needs_it(monkeypatch):
     lock, calls = threading.RLock(), set()
     monkeypatch.setitem(torch_guards.DEVICE_LOCKS, "cpu", lock)
-    data = encoded(INFO, moving_frames(INFO.shape, 20), tau=0.01)
+    data = encoded(INFO, moving_frames(INFO.shape, 20), tau=0.01, reference="last-kept")
     with register_module_forward_pre_hook(lambda module, _: calls.add((type(module).__name__, lock._is_owned()))):
         assert len(decoded(data, fast=False, threads=3)) == 20
-    assert {("Lit", True), ("Restorer", True)} <= calls
+    assert {("Transformer", True), ("PixelHead", True)} <= calls
     assert all(is_held for _, is_held in calls)
 
 
@@ -79,6 +69,7 @@ def broken_gpu(monkeypatch):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nMore advice")
 
     monkeypatch.setattr(device, "_listed_gpus", lambda: {"cuda", "cuda:0"})
+    monkeypatch.setattr(device, "_may_have_cuda", lambda: True)
     monkeypatch.setattr(device, "_try_out", fail)
     monkeypatch.setattr(device, "_faults", {})
     monkeypatch.setattr(device, "_notices", {})

@@ -1,4 +1,4 @@
-"""The networks leave guarded tokens exactly as they are held."""
+"""LIT leaves guarded tokens exactly as they are held."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,6 @@ from synthetic import decoded, encoded, moving_frames, video_info
 from adatok_cli import Codec, export_tokens, read_tokens
 from adatok_cli.codec.runs import held_steps
 from adatok_cli.container.reader import ContainerReader
-from adatok_cli.lite.backbone import Lite
 
 
 @pytest.fixture(scope="module", params=["motion", "last-kept"])
@@ -40,7 +39,5 @@ def test_inpainting_and_exporting_change_only_unguarded_tokens(clip, tmp_path):
     held, inpainted = (Codec(fill=fill, threads=1).inpaint(read_tokens(data)).numpy() for fill in ("copy", "lit"))
     export_tokens(data, tmp_path / "dense.safetensors", dense=True, threads=1)
     exported = load_file(tmp_path / "dense.safetensors")["latents"]
-    # `inpaint` is given latents, so they pass through the integer transform once more.
-    rounded = np.stack([Lite().to_latents(Lite().to_picture(step)) for step in held.transpose(1, 2, 3, 0)])
-    for changed in (exported != held).any(0), (inpainted != rounded.transpose(3, 0, 1, 2)).any(0):
+    for changed in (exported != held).any(0), (inpainted != held).any(0):
         assert changed.any() and not changed[guarded].any()

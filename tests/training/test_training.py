@@ -7,18 +7,22 @@ import pytest
 import torch
 
 from adatok_cli.cli.app import run
+from adatok_cli.core.threads import Workers
 from adatok_cli.lit.files import config_for
-from adatok_cli.lit.model import Lit
+from adatok_cli.lit.network import Network
 from adatok_cli.lite.backbone import Lite
-from adatok_cli.training import job, lit_task
+from adatok_cli.training import job
 from adatok_cli.training.excerpts import Framing, VideoExcerpt
-from adatok_cli.training.optimiser import Soap
+from adatok_cli.training.loop import fit
+from adatok_cli.training.pool import Pools
+from adatok_cli.training.task import SCALES, Task
+from adatok_cli.training.trainer import Trainer
 
 CPU = torch.device("cpu")
 QUICK = ["--minutes", "0.02", "--frames", "6", "--crop", "64", "--device", "cpu"]
 
 
-@pytest.mark.parametrize("network", ["lit", "agnostic", "restorer"])
+@pytest.mark.parametrize("network", ["lit", "agnostic"])
 def test_train_writes_weights_and_reports_on_a_clip_it_held_back(footage, tmp_path, capsys, network):
     videos, weights = [str(footage[name]) for name in ("carphone_pristine", "bikes")], tmp_path / "own.safetensors"
     with pytest.MonkeyPatch.context() as patch:
@@ -26,12 +30,11 @@ def test_train_writes_weights_and_reports_on_a_clip_it_held_back(footage, tmp_pa
         assert run(["train", *videos, "-o", str(weights), "--network", network, "--json", *QUICK]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report["steps"] > 0 and [clip["input"] for clip in report["held_back"]] == videos[1:]
-    assert np.isfinite(report["gain_db"]["default"])
+    assert np.isfinite(report["gain_db"]["exact"])
     assert {path.suffix for path in Path(f"{weights}.cache").iterdir()} == {".npy"}
-    if network != "restorer":
-        tokens = str(tmp_path / "a.adatok")
-        assert run(["encode", videos[0], "-o", tokens, "--duration", "0.2", "--reference", "last-kept"]) == 0
-        assert run(["decode", tokens, "-o", str(tmp_path / "a.y4m"), "--lit", str(weights)]) == 0
+    tokens, mode = str(tmp_path / "a.adatok"), ["--exact"] * (network == "agnostic")
+    assert run(["encode", videos[0], "-o", tokens, "--duration", "0.2", "--reference", "last-kept", *mode]) == 0
+    assert run(["decode", tokens, "-o", str(tmp_path / "a.y4m"), "--lit", str(weights)]) == 0
 
 
 def test_an_interrupted_run_resumes_without_encoding_again(footage, tmp_path, monkeypatch):
@@ -83,31 +86,66 @@ class Toy:
         return latents[..., 0].tanh()
 
 
-def toy_task():
+def toy_task(backbone, excerpts, kind, clips):
     torch.manual_seed(0)
-    random = np.random.default_rng(0)
+    scale = replace(SCALES["cpu"], chain_pixels=32, chains=2)
+    task, pools = Task(Network(config_for(backbone.spec, "small")), backbone, excerpts, scale), Pools({kind: 1e7}, CPU)
+    for seed in range(clips):
+        for example in task.examples(kind, seed):
+            pools.add(kind, example)
+    batch = pools[kind].draw(6, torch.tensor(float(len(pools[kind]))))
+    return task.network, task.objectives(CPU)[kind], pools, batch
+
+
+def waves():
     time, rows, columns, channels = np.indices((14, 8, 8, 2))
-    waves = [np.sin(rows * a + (columns + time * b) / 2 + channels) for a, b in random.uniform(0.1, 0.5, (4, 2))]
-    task = lit_task.LitTask(Lit(config_for(Toy(), "small", agnostic=False)), Toy(), waves, CPU)
-    return task, [example for _ in range(6) if (example := task.example(random))]
+    paces = np.random.default_rng(0).uniform(0.1, 0.5, (4, 2))
+    return [np.sin(rows * a + (columns + time * b) / 2 + channels) for a, b in paces]
 
 
-def test_training_learns_to_beat_copying(monkeypatch):
-    monkeypatch.setitem(lit_task.BATCH_CROPS, "cpu", 2)
-    (task, pool), random = toy_task(), np.random.default_rng(0)
-    optimiser = Soap(task.network.parameters())
-    before = task.loss(pool, np.random.default_rng(1)).item()
-    for _ in range(40):
-        task.loss(pool, random).backward()
-        optimiser.step(1e-3)
-    assert task.loss(pool, np.random.default_rng(1)).item() < 0.6 * before
+def noise():
+    return [np.random.default_rng(0).integers(100, 140, (1, 6, 32, 32), np.uint8).repeat(9, 0)]
 
 
-def test_the_pixel_loss_reaches_lit_through_the_decoder(monkeypatch):
-    (task, pool), gradients = toy_task(), []
-    for share in (0, 1):
-        monkeypatch.setitem(lit_task.RENDER_SHARE, "cpu", share)
-        loss = task.loss(pool, np.random.default_rng(0))
-        gradients += torch.autograd.grad(loss, task.network.heads["last-kept"].bias)
-    first_channel_moved, second_channel_moved = (gradients[1] - gradients[0]).view(-1, 2).abs().sum(0) > 1e-6
+@pytest.mark.parametrize(
+    ("backbone", "excerpts", "kind", "steps", "share"),
+    [(Toy(), waves(), "refill", 40, 0.7), (Lite(), noise(), "mend", 12, 0.998)],
+)
+def test_training_learns_to_beat_copying(backbone, excerpts, kind, steps, share):
+    network, objective, pools, batch = toy_task(backbone, excerpts, kind, 4)
+    trainer, before = Trainer(network, {kind: objective}, pools, Workers(1)), objective.loss(network, batch).item()
+    for _ in range(steps):
+        trainer.step(1e-3)
+    assert objective.loss(network, batch).item() < share * before
+
+
+def test_training_keeps_making_new_examples(tmp_path):
+    task = Task(Network(config_for(Toy.spec, "small")), Toy(), waves(), SCALES["cpu"])
+    added = []
+
+    def stop(stage, done, total):
+        if stage == "steps" and done == 12:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Pools, "add", lambda *given, add=Pools.add: (added.append(given[1]), add(*given)))
+        fit(task, 600, 1, tmp_path / "checkpoint", stop, threads=1)  # with room for one example
+    assert len(added) * task.scale.uses >= 11 * task.scale.latent_crops
+
+
+def test_a_kept_tokens_error_counts_for_the_steps_that_inherit_it():
+    network, objective, _, batch = toy_task(Lite(), noise(), "mend", 2)
+    batch["wanted"][:, 1:], batch["weight"][:, 0] = 0, 0  # only the restart is mended, and only later steps are scored
+    assert torch.autograd.grad(objective.loss(network, batch), network.mend.gate.weight)[0].any()
+
+
+def test_the_pixel_loss_reaches_lit_through_the_decoder():
+    network, objective, _, batch = toy_task(Toy(), waves(), "refill", 4)
+    without, through = (
+        torch.autograd.grad(
+            replace(objective.loss, rendered=(6, 8), rendered_share=share)(network, batch), network.refill.gate.bias
+        )[0]
+        for share in (-1, 1)
+    )
+    first_channel_moved, second_channel_moved = (through - without).view(-1, 2).abs().sum(0) > 1e-6
     assert first_channel_moved and not second_channel_moved

@@ -16,7 +16,7 @@ from adatok_cli.lite.format.kept import AREA_SHIFT, KeptBlocks, step_table
 from adatok_cli.lite.format.priors import Priors
 from adatok_cli.lite.format.rebuild import rebuild_picture
 from adatok_cli.lite.format.smoothing import smooth
-from adatok_cli.lite.picture import TOKEN_SAMPLES, Layout, Picture
+from adatok_cli.lite.picture import TOKEN_SAMPLES, Layout, Picture, tokens_at
 from adatok_cli.tokens.protocol import Coded, Slot
 
 
@@ -34,6 +34,9 @@ class BlockStorage:
         self.layout, self.tau, self.tools = layout, coding.tau, coding.tools
         self.steps = step_table(coding.tau * spec.step_per_tau, coding.tools)
         self._model = priors.model("blocks")
+
+    def replaced(self, kept: KeptBlocks, predicted: Picture) -> np.ndarray:
+        return tokens_at(predicted, np.flatnonzero(kept.mask))
 
     def restore(self, kept: KeptBlocks, predicted: Picture | None, references: Sequence[Coded]) -> Picture:
         held = predicted or Picture.empty(self.layout)
