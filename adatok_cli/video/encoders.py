@@ -35,17 +35,18 @@ class _Encoder:
 
 
 # Decoded frames are smooth and move as their neighbours do, so x264 needs little search and few partitions. What pays
-# is choosing by cost among those, finer chroma, and a stronger deblocking filter.
+# is choosing by cost among those, a second reference, finer chroma, and a stronger deblocking filter.
 _X264: tuple[str, ...] = (
     "me=dia",
-    "subme=7",
-    "partitions=i8x8",
+    "subme=6",
+    "ref=2",
+    "partitions=i8x8,p8x8",
     "trellis=1",
     "b-adapt=0",
     "weightp=0",
     "rc-lookahead=20",
 )
-_X264 += ("no-dct-decimate=1", "chroma-qp-offset=-3", "deblock=2,2", "qcomp=0.55")
+_X264 += ("no-dct-decimate=1", "chroma-qp-offset=-5", "deblock=2,2", "qcomp=0.55")
 _ENCODERS = {
     "h264": _Encoder("libx264", 9.5, 51, {"preset": "veryfast", "tune": "psnr"}, 5.8, _X264),
     "hevc": _Encoder("libx265", 12, 51, {"preset": "superfast", "tune": "psnr"}, 5.8, ("log-level=none",)),
