@@ -6,9 +6,11 @@ This is the only code that reaches into numba's internals, and the reason that i
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 from numba.core import caching, compiler, event, types
@@ -51,6 +53,20 @@ class _InUserFolder(_OwnFolder, caching.UserWideCacheLocator):
 
 class _Store(caching.CompileResultCacheImpl):
     _locator_classes = [_InChosenFolder, _InUserFolder]  # noqa: RUF012 (numba's own attribute)
+
+    def reduce(self, result: Any) -> Any:
+        module = result.library._get_module_for_linking()
+        symbols = {value.name for value in (*module.functions, *module.global_variables) if not value.is_declaration}
+        return symbols, *super().reduce(result)
+
+    def rebuild(self, context: Any, stored: Any) -> Any:
+        """Running needs only the machine code. The bitcode is slow to parse, and waits for a kernel that links it."""
+        symbols, (name, kind, (machine_code, bitcode)), *parts = stored
+        context.codegen()._engine._defined_symbols |= symbols
+        nothing = llvm.parse_assembly("").as_bitcode()
+        result = super().rebuild(context, ((name, kind, (machine_code, nothing)), *parts))
+        result.library._get_module_for_linking = cache(lambda: llvm.parse_bitcode(bitcode))
+        return result
 
 
 class _QuickCache(caching.FunctionCache):

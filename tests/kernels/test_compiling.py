@@ -19,3 +19,15 @@ def test_a_kernel_runs_where_no_cache_can_be_written(monkeypatch):
     monkeypatch.setattr(numba.core.caching.AppDirs, "user_cache_dir", str(Path(__file__) / "not a folder"))
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
     assert kernel(lambda value: value + 1)(2) == 3
+
+
+def clamped(value):
+    return min(max(value, 0), 9)
+
+
+def test_a_kernel_from_the_cache_runs_and_can_be_called_by_a_new_one(monkeypatch, tmp_path):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    assert kernel(clamped)(12) == 9
+    loaded = kernel(clamped)
+    assert (loaded(-3), loaded.stats.cache_hits.total()) == (0, 1)
+    assert numba.njit(lambda value: loaded(value) + 1)(12) == 10
