@@ -1,6 +1,6 @@
 """How adatok's numba kernels are compiled and cached.
 
-This is the only code that reaches into numba's internals, and the reason that its version is capped.
+With simd.py and shared.py, this reaches into numba's internals, which is why numba's version is capped.
 """
 
 import hashlib

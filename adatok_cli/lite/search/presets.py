@@ -34,10 +34,12 @@ _FAST = Effort(
     exact_levels=0,
     worth_keeping_bits=50,
     whole_up_to_levels=(60, 120),
-    split_16_past_levels=(30, 30),
-    split_8_past_levels=(64, 40),
+    split_16_past_levels=(12, 12),
+    split_8_past_levels=(30, 20),
     spatial_within=(0, 1.5, 1.2, 1, 1, 1),
     worth_spatial_bits=(0, 30, 50, 80, 120, 120),
+    trial_kinds_past_levels=(9999,) * 6,
+    final_kinds=(1, 1, 0, 0, 0, 0),
     filtered_levels=3,
 )
 _SLOW = Effort(
@@ -68,7 +70,7 @@ _SLOW = Effort(
     split_8_past_levels=(1, 1),
 )
 PRESETS: dict[Preset, Recipe] = {
-    "fast": Recipe(replace(_TOOLS, transform_kinds=False), _FAST),
+    "fast": Recipe(_TOOLS, _FAST),
     "medium": Recipe(_TOOLS, Effort()),
     "slow": Recipe(_TOOLS, _SLOW),
 }
