@@ -16,7 +16,7 @@ COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "keep_rate": ("kept", "{:.1%}".format),
     "bits_per_pixel": ("bits/pixel", "{:.4f}".format),
     "psnr_db": ("PSNR", "{:.2f}".format),
-    "gain_db": ("over copy", "{:+.2f}".format),
+    "gain_db": ("over copy", "{:+z.2f}".format),
     "ssim": ("SSIM", "{:.4f}".format),
     "lpips": ("LPIPS", "{:.4f}".format),
     "fvd": ("FVD", "{:.1f}".format),
