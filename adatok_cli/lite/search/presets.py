@@ -1,6 +1,5 @@
 """Each preset's coding tools and search effort."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from adatok_cli.core.coding import Preset, Tools
