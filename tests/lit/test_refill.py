@@ -81,7 +81,7 @@ def test_lit_makes_no_clip_worse(clip, content, reference):
         frames, shape = as_frames(screen_images(17, 128, np.random.default_rng(2**40 + 1)))
     coding = choose_coding(LITE, None, reference, False)
     held = held_from_frames(frames, shape, LITE, coding)
-    assert gain_db(held, refill(held, coding), frames, shape) > 0
+    assert gain_db(held, refill(held, coding), frames, shape) > 0.05
 
 
 def test_dropped_tokens_gain_from_the_mended_ones_that_they_were_predicted_from(clip):
