@@ -9,7 +9,7 @@ from adatok_cli.kernels.compiling import hot, inner
 from adatok_cli.kernels.simd import absolute, load, scratch, store, total, zeros
 from adatok_cli.lite.format import level_syntax as tables
 from adatok_cli.lite.format.flags import LARGE_BLOCKS
-from adatok_cli.lite.format.kept import AREA_SHIFT, CELL, FROM_REFERENCE, ROOT, block_at, clear_block
+from adatok_cli.lite.format.kept import AREA_SHIFT, CELL, FINEST_STEP, FROM_REFERENCE, ROOT, block_at, clear_block
 from adatok_cli.lite.format.spatial import LARGEST_SPATIAL, SMOOTH
 from adatok_cli.lite.picture import SAMPLE_MIDDLE, TOKEN_PIXELS, TOKEN_SAMPLES, Layout, sample_index, token_side
 from adatok_cli.lite.search.blocks import Draft, Root, root_index, sketch_block, subtract, try_block
@@ -213,11 +213,20 @@ def is_inside(layout: Layout, x: int, y: int) -> bool:
     return y < layout.rows * TOKEN_PIXELS and x < layout.columns * TOKEN_PIXELS
 
 
+@hot
+def _levels_fit(draft: Draft, row: int, column: int, side: int) -> bool:
+    """A block's largest coefficient grows with its side, and so does the finest step at which levels fit 16 bits."""
+    steps, finest = draft.steps[draft.kept.fineness[row, column]], FINEST_STEP * side // TOKEN_PIXELS
+    return steps[0] >= finest and 2 * steps[1] >= finest
+
+
 @inner
 def _try_large(root: Root, draft: Draft, x: int, y: int, side: int) -> tuple[float, int, bool]:
     """The saving and mode of a unit of 32 or 64, where there can be one, and whether its parts need no trial."""
     is_root, effort, row, column = int(side == ROOT), root.effort, y // AREA, x // AREA
     if not (draft.kept.flags & LARGE_BLOCKS and is_inside(draft.layout, x + side - 1, y + side - 1)):
+        return -UNLIMITED, 0, False
+    if not _levels_fit(draft, row, column, side):
         return -UNLIMITED, 0, False
     for area in range(4 * is_root):
         scale = draft.scales[row + (area >> 1), column + (area & 1)] / draft.scales[row, column]
