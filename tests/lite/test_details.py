@@ -76,6 +76,23 @@ def test_a_small_lamp_changes_colour():
     assert np.array_equal(back[:, 11:13, 21:23].mean((1, 2)) > 128, chromas[:, 11, 21] > 128)
 
 
+@pytest.mark.parametrize("rise", [25, -25, 50])
+@pytest.mark.parametrize("place", [(23, 23), (23, 31), (31, 31)], ids=["inside", "edge", "corner"])
+def test_a_lamp_shows_wherever_it_lies_in_a_token(rise, place):
+    lumas, is_lit = np.full((40, 64, 64), 110.0), np.arange(40) % 4 > 1
+    lamp = np.s_[:, place[0] : place[0] + 2, place[1] : place[1] + 2]
+    lumas[lamp] += rise * is_lit[:, None, None]
+    assert np.array_equal((round_trip(lumas)[1][lamp].mean((1, 2)) - 110) / rise > 0.5, is_lit)
+
+
+@pytest.mark.parametrize("preset", ["fast", "medium", "slow"])
+@pytest.mark.parametrize("tau", [0, 1e-4, 3e-4, 1e-3])
+def test_large_flat_changes_survive_the_finest_steps(tau, preset):
+    lumas = np.zeros((3, 128, 128))
+    lumas[:, :, 64:], lumas[1, 64:, :64], lumas[2, :64, 64:] = 255, 255, 0
+    assert np.abs(round_trip(lumas, tau=tau, preset=preset)[1] - lumas).max() <= 1
+
+
 @pytest.mark.parametrize("noise", [1, 2, 3])
 def test_noise_is_no_detail(noise):
     lumas = 120 + np.random.default_rng(0).normal(0, noise, (48, 96, 128))

@@ -71,6 +71,20 @@ def _noise(source: np.ndarray, samples: np.ndarray, at: int, stride: int, side: 
 
 
 @inner
+def _cut_off_error(source: np.ndarray, samples: np.ndarray, at: int, stride: int, side: int, x: int, y: int) -> float:
+    """The error in those of a square's samples that lie on the token's rim, where a detail may be cut in two or four.
+
+    It is scaled so that noise gives as much of it as of the whole square's mean.
+    """
+    summed = count = 0
+    for down in range(y + (y == side - 2), y + 2 - (y == 0)):
+        for right in range(x + (x == side - 2), x + 2 - (x == 0)):
+            here = at + down * stride + right
+            summed, count = summed + source[here] - samples[here], count + 1
+    return abs(summed) / (2 * count**0.5)
+
+
+@inner
 def _plane_loses_detail(
     source: np.ndarray,
     samples: np.ndarray,
@@ -100,7 +114,8 @@ def _plane_loses_detail(
     place = at + line * stride + x
     contrast = _contrast(source, place, stride, NEAR)
     if (
-        size > max(effort.stroke_steps * step, effort.stroke_share * contrast)
+        max(size, _cut_off_error(source, samples, at, stride, side, x, line) * strictness)
+        > max(effort.stroke_steps * step, effort.stroke_share * contrast)
         and _share_above(errors, side, peak / effort.stroke_spread) <= effort.few_share
     ):
         return True
