@@ -58,6 +58,8 @@ def temporal_l1_mask(z: "torch.Tensor", tau: float, cache: MaskCache | None = No
     import torch
 
     check_tau(tau)
+    if not isinstance(z, torch.Tensor):
+        raise UsageError(f"latents must be a torch tensor, not {type(z).__name__}")
     if z.ndim not in (4, 5) or not z.size(-4):
         raise UsageError(f"latents must be [B, C, T, H, W] or [C, T, H, W], not {list(z.shape)}")
     cache, dtype = cache or MaskCache(), torch.promote_types(z.dtype, torch.float32)

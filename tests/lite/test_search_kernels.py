@@ -9,10 +9,10 @@ from token_clips import pan, shifted, texture
 from twins import KINDS_OF_SAMPLES, compiled, picture_of, random_picture, random_samples, rms_levels, vector
 
 from adatok_cli.kernels.simd import store
-from adatok_cli.lite.format import level_syntax, rebuild, transform, vectors
+from adatok_cli.lite.format import level_syntax, rebuild, spatial, transform, vectors
 from adatok_cli.lite.format.flags import TRELLIS
 from adatok_cli.lite.format.priors import CONTEXTS, newest_priors
-from adatok_cli.lite.search import coarse, costs, denoise, lookahead, quantise, rough, trellis
+from adatok_cli.lite.search import blocks, choose, coarse, costs, denoise, lookahead, quantise, rough, trellis
 from adatok_cli.lite.search.align import align, pyramid_of
 from adatok_cli.lite.search.effort import Effort
 from adatok_cli.training.priors import fit_priors
@@ -94,8 +94,8 @@ def test_a_quantiser_keeps_large_coefficients_and_drops_a_lone_small_one(flags):
     block, levels, back = np.zeros(64, np.int32), np.zeros(64, np.int16), np.zeros(64, np.int32)
     block[[0, 1, 8, 63]] = 1010, -490, 330, 70
     tables = costs.block_costs(np.ones((level_syntax.contexts.count, 2), np.float32))
-    choose = trellis.quantise_on_trellis if flags else quantise.quantise
-    _, count = compiled(choose)(block, 8, 1, 64, 100.0, 10.0, *tables, levels)
+    quantiser = trellis.quantise_on_trellis if flags else quantise.quantise
+    _, count = compiled(quantiser)(block, 8, 1, 64, 100.0, 10.0, *tables, levels)
     compiled(rebuild._dequantise)(levels[:count], 8, 1600, flags, back)
     assert count == 3 and np.abs(back - block)[:63].max() < 65
 
@@ -137,3 +137,39 @@ def test_the_trellis_finds_the_cheapest_of_all_paths(seed):
     found, count = compiled(trellis.quantise_on_trellis)(block, 4, 0, 4, 100.0, 10.0, level_costs, count_costs, levels)
     assert found == pytest.approx(cost(levels[:count]), abs=0.3)
     assert found == pytest.approx(min(map(cost, paths)), abs=0.3)
+
+
+@any_samples
+@pytest.mark.parametrize("side", transform.SIDES)
+def test_subtract_gives_the_error_and_its_squared_sum(samples, side):
+    (source, other), out = np.int16(random_samples(samples, (2, 64, 64))), np.zeros(side * side, np.int16)
+    squared = compiled(blocks.subtract)(source.ravel(), 0, 64, other.ravel(), 0, 64, side, out)
+    error = (np.int64(source) - other)[:side, :side]
+    assert np.array_equal(out, error.ravel()) and squared == pytest.approx(np.square(error).sum(), rel=1e-3)
+
+
+@any_samples
+def test_a_token_is_measured_by_plane(samples):
+    ours, theirs, squared = random_picture(samples), random_picture(samples, seed=1), np.zeros(3)
+    worst = compiled(choose._measure_token)(ours.samples, theirs.samples, ours.layout, 0, 0, squared)
+    errors = [(np.int64(a) - b)[:n, :n] for a, b, n in zip(ours.planes, theirs.planes, (16, 8, 8), strict=True)]
+    assert squared == pytest.approx([np.square(error).sum() for error in errors], rel=1e-3)
+    assert worst == pytest.approx(max(np.abs(error).max() for error in errors), abs=4)
+
+
+@pytest.mark.parametrize("size", range(4))
+@pytest.mark.parametrize("threshold", [0, 900_000, 1 << 20])
+def test_reach_is_past_the_last_large_coefficient(size, threshold):
+    side = transform.SIDES[size]
+    block = np.random.default_rng(0).integers(-(1 << 20), 1 << 20, side * side, np.int32)
+    large = np.flatnonzero(np.abs(block[transform.SCANS[size, : side * side]]) > threshold)
+    assert compiled(quantise.reach_above)(block, side, threshold) == large.max(initial=-1) + 1
+
+
+@any_samples
+@pytest.mark.parametrize("side", [8, 16])
+def test_lumas_swing_is_its_halved_picture_less_the_mean(samples, side):
+    picture, swing = random_picture(samples), np.zeros((spatial.LINE, spatial.LINE), np.int16)
+    compiled(spatial.luma_swing)(picture.samples, picture.layout, 0, 0, side, swing.ravel())
+    halved = np.int64(picture.planes[0][: 2 * side, : 2 * side]).reshape(side, 2, side, 2).sum((1, 3)) >> 2
+    assert np.array_equal(swing[:side, :side], halved - halved.sum() // halved.size)

@@ -21,7 +21,10 @@ class Effort:
     # Groups and the look-ahead
     group_frames: int = 32
     lookahead_frames: int = 32  # past the group that is being planned
-    fineness_leap: int = 4
+    cut_misfit: float = 0.6  # a cut leaves at least this much error after motion, as a share of the picture's detail,
+    cut_jump: float = 2.0  # and this many times what the frame before it left, unlike noise and fast action
+    cut_detail_floor: float = 4  # per sample of a pyramid, so that faint noise on a flat picture is no cut
+    fineness_leap: int = 4  # in quarter octaves
     level_scales: tuple[float, ...] = (1, 1, 1, 1, 0.92, 0.85)  # on tau and the step
     inheritance_power: float = 0.45  # the step goes with all that inherits a token to minus this power; 0.5 in theory
     news_steps: float = 0.35  # a token that differs from its reference by this much inherits half of it
@@ -71,6 +74,7 @@ class Effort:
     worth_spatial_bits: tuple[float, ...] = (0, 15, 25, 30, 30, 30)
     spatial_within: tuple[float, ...] = (0, 2, 1.7, 1.4, 1.3, 1.3)
     mode_error_steps: float = 0.5  # turns a mode's absolute error into squared error
+    unlikely_mode_bits: float = 4.5
     smallest_last_steps: float = 0.68  # a smaller coefficient is never worth extending a block for
     filtered_levels: int = 6  # later levels go without the loop filter
     # Estimates of a block's cost

@@ -10,11 +10,8 @@ from adatok_cli.core.media import Planes
 from adatok_cli.lite.format.order import halving_order, repeat_slot
 from adatok_cli.lite.picture import Picture
 from adatok_cli.lite.search.coarse import BLOCK, Pyramid, coarse_search, pyramid
+from adatok_cli.lite.search.effort import Effort
 from adatok_cli.tokens.protocol import Overdue, Slot, anchors_after
-
-CUT_MISFIT = 0.6  # a cut leaves at least this much error after motion, as a share of the picture's detail,
-CUT_JUMP = 2.0  # and this many times what the frame before it left, which sets it apart from noise and fast action
-DETAIL_FLOOR = 4  # per sample of a pyramid, so that faint noise on a flat picture is no cut
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +39,7 @@ class Group(NamedTuple):
 
 
 def split_into_groups(
-    sources: Iterable[Source], most_frames: int, restart_at_cuts: bool, has_repeats: bool, is_overdue: Overdue
+    sources: Iterable[Source], effort: Effort, restart_at_cuts: bool, has_repeats: bool, is_overdue: Overdue
 ) -> Iterator[Group]:
     """A restart is a group of its own, and no group reaches across a scene cut. Indices count from each restart."""
     anchors: list[int] = []
@@ -59,32 +56,32 @@ def split_into_groups(
             yield group
 
     index = 0
-    for source, is_cut in _mark_cuts(sources):
+    for source, is_cut in _mark_cuts(sources, effort):
         if is_cut:
             yield from close()
         if is_cut and restart_at_cuts:
             index, anchors, waiting = 0, [], {}
         waiting[index] = source
-        if is_cut or index == 0 or len(waiting) > most_frames or is_overdue():
+        if is_cut or index == 0 or len(waiting) > effort.group_frames or is_overdue():
             yield from close()
         index += 1
     yield from close()
 
 
-def _mark_cuts(sources: Iterable[Source]) -> Iterator[tuple[Source, bool]]:
+def _mark_cuts(sources: Iterable[Source], effort: Effort) -> Iterator[tuple[Source, bool]]:
     previous, usual = None, 0.0
     for source in sources:
         if source is previous:
             yield source, False
             continue
-        misfit = _misfit(source.pyramid[-2:], previous.pyramid[-2:]) if previous else 0.0
-        yield source, misfit > max(CUT_MISFIT, CUT_JUMP * usual)
+        misfit = _misfit(source.pyramid[-2:], previous.pyramid[-2:], effort) if previous else 0.0
+        yield source, misfit > max(effort.cut_misfit, effort.cut_jump * usual)
         previous, usual = source, misfit
 
 
-def _misfit(target: Pyramid, source: Pyramid) -> float:
+def _misfit(target: Pyramid, source: Pyramid, effort: Effort) -> float:
     _, errors = coarse_search(target, source)
     samples = target[0].astype(np.float32).reshape(errors.shape[0], BLOCK, -1)
     means = samples.sum(1).reshape(*errors.shape, BLOCK).sum(2) / BLOCK**2
-    detail = np.abs(samples - means.repeat(BLOCK, 1)[:, None]).sum() + DETAIL_FLOOR * samples.size
+    detail = np.abs(samples - means.repeat(BLOCK, 1)[:, None]).sum() + effort.cut_detail_floor * samples.size
     return float(errors.sum() / detail)

@@ -31,7 +31,6 @@ from adatok_cli.lite.search.blocks import Draft, Root, root_index, subtract, try
 from adatok_cli.lite.search.forward import forward
 from adatok_cli.lite.search.quantise import UNLIMITED
 
-_UNLIKELY_MODE_BITS = 4.5
 _LIKELY, _COARSE = 4, 9  # trials: the likely modes, then every fourth direction, then two each way twice
 
 
@@ -46,13 +45,13 @@ def _spread(block: np.ndarray, side: int, knee: int) -> int:
 
 
 @hot
-def _mode_bits(bits: np.ndarray, likely: tuple[int, int], mode: int) -> float:
+def _mode_bits(root: Root, bits: np.ndarray, likely: tuple[int, int], mode: int) -> float:
     if mode == likely[0]:
         return bits[tables.SAME_MODE, 1]
     return (
         bits[tables.SAME_MODE, 0]
         + bits[tables.SAME_MODE + 1, int(mode == likely[1])]
-        + _UNLIKELY_MODE_BITS * (mode != likely[1])
+        + root.effort.unlikely_mode_bits * (mode != likely[1])
     )
 
 
@@ -90,10 +89,10 @@ def choose_mode(root: Root, draft: Draft, x: int, y: int, side: int) -> tuple[in
                 predict_from_edge(edge, side, mode, predicted)
                 subtract(root.source, at, ROOT, predicted, 0, LINE, side, root.errors)
             forward(root.errors, side, usual_kind(0, side, mode), root.coefficients)
-            cost = _spread(root.coefficients, side, step) * bits_per_size + _mode_bits(draft.bits, likely, mode)
+            cost = _spread(root.coefficients, side, step) * bits_per_size + _mode_bits(root, draft.bits, likely, mode)
             if cost < least:
                 best, least = mode, cost
-    return best, _mode_bits(draft.bits, likely, best)
+    return best, _mode_bits(root, draft.bits, likely, best)
 
 
 @inner

@@ -53,9 +53,7 @@ class MotionSearch(Motion):
     def plan(self, contents: Iterable[Source], is_overdue: Overdue = never) -> Iterator[list[Plan]]:
         has_repeats = self.tools.separate_steps and self._step_levels > 0  # tau 0 keeps even what did not change
         waiting: Waiting = deque()
-        for group in split_into_groups(
-            contents, self._effort.group_frames, self._restart_at_cuts, has_repeats, is_overdue
-        ):
+        for group in split_into_groups(contents, self._effort, self._restart_at_cuts, has_repeats, is_overdue):
             waiting.append((group, [self._workers.submit(self._look, slot, group) for slot in group.slots]))
             while waiting and (is_overdue() or _frames_ahead(waiting) >= self._effort.lookahead_frames):
                 yield self._plan_first(waiting)

@@ -26,7 +26,8 @@ _PER_BIT, _WAY_MASK, _BY_LAST = 1024, 3, 2
 _UNREACHED = 1 << 29
 _PATHS = MOST_COEFFICIENTS * STATES
 _UNIT_STEPS = TRELLIS_UNIT_32NDS / 32
-_LEAST_LAST_UNITS = 0.9
+_LEAST_LAST_UNITS = 0.9  # under that, a last level of 1 would add error
+_NEIGHBOUR_ROUNDING = 0.35  # less than a half, since levels are more often rounded down
 _BEFORE = np.argsort(NEXT_STATES, axis=0).T.astype(np.int32, order="C")  # [parity, state]: the state that leads there
 _BEFORE_IS_ODD = -(_BEFORE & 1)
 _NOT_FIRST = np.where(np.arange(STATES) == NEXT_STATES[0][:, None], 0, _UNREACHED).astype(np.int32)  # [parity, state]
@@ -98,7 +99,7 @@ def quantise_on_trellis(
             costs = minimum(costs, load(_NOT_FIRST, (level & 1) * STATES, STATES) + (_whole_cost(bits) + _BY_LAST))
         store(ways, order * STATES, costs & _WAY_MASK)
         costs, if_dropped = costs & ~_WAY_MASK, if_dropped + unit_worth * units * units
-        magnitudes[unsigned(at)] = min(int(units / 2 + 0.35), MAX_LEVEL)
+        magnitudes[unsigned(at)] = min(int(units / 2 + _NEIGHBOUR_ROUNDING), MAX_LEVEL)
     ends, least = scratch(np.int32, STATES), -largest(zeros(32, STATES) - costs)
     if least >= _UNREACHED or least / _PER_BIT - if_dropped >= nothing:
         return nothing, 0
