@@ -63,6 +63,8 @@ _OCTAVES = (-4, 3)  # of the quantiser's step, over which the CRF follows it
 # The fine CRF is for faint details in a plain picture. Where it would take more than this many times the frames' own
 # bits, H.264 gets coarser, though by no more than costs about half a decibel.
 _MOST_GROWTH, _MOST_CRF_RISE, _BUFFER_SECONDS = 3.85, 6, 4
+# Out of bits, x264 overruns its highest CRF and leaves out whole changes. Only a highest quantiser stops that.
+_MOST_QP_OVER_CRF = 14
 
 _MATROSKA = ("matroska", "webm")
 _H26X = ("h264", "hevc")
@@ -101,7 +103,7 @@ class VideoTrack:
         codec = _ALIASES.get(codec, codec) if codec else _default_codec(output.format.name, info)
         limits: list[str] = []
         if crf is None and not info.is_measurement:
-            crf, limits = _following(codec, fidelity)
+            crf, limits = _following(codec, fidelity, info.shape.bit_depth)
         self._shown = shown = _as_held(info, codec, output.format.name)
         self.stream = _add_stream(output, shown, codec, crf, limits, min(threads, MOST_THREADS), notices)
         self._paint = Painter(info, pixel_format, str(self.stream.codec_context.pix_fmt), shown)
@@ -116,7 +118,7 @@ class VideoTrack:
         return self._mark(picture) if self._mark else picture
 
 
-def _following(codec: str, fidelity: Fidelity) -> tuple[float | None, list[str]]:
+def _following(codec: str, fidelity: Fidelity, bit_depth: int) -> tuple[float | None, list[str]]:
     """The CRF, and x264's parameters that hold the size down."""
     if (encoder := _ENCODERS[codec]).crf is None:
         return None, []
@@ -127,7 +129,8 @@ def _following(codec: str, fidelity: Fidelity) -> tuple[float | None, list[str]]
     kilobits = min(math.ceil(_MOST_GROWTH * fidelity.bits_per_second / 1000), _MOST_KILOBITS_PER_SECOND)
     # x264 steers its buffer to half full, so one that begins there ends up with the rate on average.
     buffer = [f"vbv-maxrate={kilobits}", f"vbv-bufsize={kilobits * _BUFFER_SECONDS}", "vbv-init=0.5"]
-    return crf, [*buffer, f"crf-max={crf + _MOST_CRF_RISE}"]
+    most_qp = round(crf) + _MOST_QP_OVER_CRF + (12 if bit_depth > 8 else 0)  # at 10 bits, x264 counts from 12 lower
+    return crf, [*buffer, f"crf-max={crf + _MOST_CRF_RISE}", f"qpmax={most_qp}"]
 
 
 def _as_held(info: VideoInfo, codec: str, format_name: str) -> VideoInfo:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from clips import round_trip
@@ -213,6 +214,20 @@ def test_a_file_with_an_earlier_releases_tools_and_priors_is_current(footage, tm
     target.write_bytes(b"".join(file_parts(earlier, spans)))
     assert is_current(source, target, settings)
     assert not is_current(source, target, replace(settings, tau=0.1))
+
+
+def test_an_event_in_a_long_still_survives_the_default_mp4(tmp_path):
+    lumas = np.full((750, 64, 64), 126, np.uint8)
+    lumas[700:706], lumas[720:724, 20:26, 20:26] = 235, 150
+    grey = np.full((32, 32), 128, np.uint8)
+    frames = [Frame((luma, grey, grey), index, 1) for index, luma in enumerate(lumas)]
+    (file := tmp_path / "a.adatok").write_bytes(encoded(video_info(64, 64), frames))
+    decode_file(file, mp4 := tmp_path / "a.mp4", DecodeSettings())
+    with av.open(mp4) as container:
+        back = np.stack([frame.to_ndarray()[:64] for frame in container.decode(video=0)])
+    held = np.stack([frame.planes[0] for frame in decoded(file, fast=False)])
+    assert back[700:706].min() > 230 and back[720:724, 20:26, 20:26].mean() > 140
+    assert np.abs(back.astype(int) - held).max() < 12
 
 
 def test_the_default_mp4_follows_the_files_quality_unless_a_crf_is_given(footage, tmp_path):
