@@ -40,7 +40,7 @@ class Inpainting:
         """Refill the steps of one run, as the decoder does before it makes pixels."""
         if self.fill == "copy" or not header.info.suits_networks:
             return steps
-        from adatok_cli.lit.refill import refill_run  # imports torch
+        from adatok_cli.lit.refill import refill_run  # its kernels are not needed without it
 
         backbone, threads = without_weights(header.backbone, header.coding), thread_count(self.threads)
         return refill_run(steps, backbone, header.coding, fill="lit", lit=self.lit, device=self.device, threads=threads)

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, count, groupby
 from math import inf
 from typing import Protocol
@@ -17,6 +16,7 @@ from adatok_cli.container.segment import TimedSpan
 from adatok_cli.core.coding import CodedSpan, HeldStep
 from adatok_cli.core.errors import DamagedFileError, UsageError
 from adatok_cli.lite.format.priors import Priors, priors_named
+from adatok_cli.tokens.ancestry import Wanted, always
 
 
 @dataclass(frozen=True)
@@ -75,17 +75,14 @@ class Run:
                 if self.is_past_window:
                     return
 
-        decode = partial(
-            decode_run,
-            shape=header.info.shape,
-            spec=header.backbone,
-            coding=header.coding,
-            threads=threads,
-            priors=self._priors,
-        )
+        spans = self._coded()
+        is_wanted: Wanted = always
         if window and header.coding.reference == "motion":
-            return self._guarded(decode(within(window), is_wanted=wanted.__contains__))
-        return self._guarded(decode(self._coded()))
+            spans, is_wanted = within(window), wanted.__contains__
+        shape, spec, coding = header.info.shape, header.backbone, header.coding
+        return self._guarded(
+            decode_run(spans, shape, spec, coding, threads=threads, priors=self._priors, is_wanted=is_wanted)
+        )
 
     def masks(self) -> Iterator[np.ndarray]:
         header = self._reader.header
