@@ -7,13 +7,14 @@ import av
 from av.stream import Stream
 
 from adatok_cli.core.media import SoundForm
+from adatok_cli.video.log import MUTED
 
 
 def first_form(stream: Stream, packet: av.Packet | None) -> SoundForm | None:
     """What the stream's own parameters say may come from a later packet."""
     if not isinstance(decoder := stream.codec_context, av.AudioCodecContext):
         return None
-    form = _form_of(decoder, decoder.extradata)
+    form, decoder.options = _form_of(decoder, decoder.extradata), dict(MUTED)
     if packet is not None:
         with suppress(av.FFmpegError):
             decoder.decode(packet)
@@ -34,7 +35,7 @@ class FormWatcher:
         """The packet's form, if it is not the track's first."""
         if decoder is not self._decoder:
             self._extradata = decoder.extradata if self._decoder else self._first.extradata
-            self._decoder = decoder
+            self._decoder, decoder.options = decoder, dict(MUTED)
             if decoder.codec.canonical_name != self._form.codec:
                 self._form = _form_of(decoder, self._extradata)
         self._extradata = _new_extradata(packet) or self._extradata

@@ -1,6 +1,8 @@
 """Hears FFmpeg's errors, since some demuxers skip damage and say so only in their log.
 
-PyAV's log settings belong to the whole process, so they are borrowed for each call and then given back.
+PyAV's log settings belong to the whole process, so they are borrowed for each call and then given back. PyAV crashes
+if another thread is logging just as its level goes back to None, so they are borrowed only where they are needed, and
+our decoders are muted.
 """
 
 import threading
@@ -11,6 +13,7 @@ import av
 
 Message = tuple[int, str, str]  # level, the name of what logged it, text
 
+MUTED = {"log_level_offset": "128"}  # a decoder's options: its messages are past every level, and never reach Python
 _OUR_LEVEL = av.logging.ERROR + 1  # hears what ERROR does, and shows whether the host has set a level meanwhile
 
 

@@ -101,10 +101,12 @@ class Part:
 
     def _demux(self) -> Iterator[av.Packet | str]:
         packets = self.container.demux()
+        needs_log = self.container.format.name in _ONLY_LOGS_DAMAGE
         failed_reads = 0
         while failed_reads < _MOST_FAILED_READS:
             try:
-                with logged_errors() as logs:
+                with ExitStack() as listening:
+                    logs = listening.enter_context(logged_errors()) if needs_log else []
                     packet = next(packets, None)
                 cause, failed_reads = _logged_damage(logs), 0
             except av.FFmpegError as error:

@@ -9,6 +9,7 @@ from av.stream import Discard, Disposition, Stream
 from adatok_cli.core.errors import VideoError
 from adatok_cli.core.media import MAX_FRAME_PIXELS
 from adatok_cli.video.data import code_of
+from adatok_cli.video.log import MUTED
 
 MOST_STILLS = 3  # a video track with more pictures is a film
 
@@ -85,7 +86,7 @@ def prepare_decoder(decoder: av.VideoCodecContext, threads: int) -> None:
         raise VideoError(f"its frames of {decoder.width}x{decoder.height} are past the limit; scale it down first")
     # Slice threads would switch off H.264's error concealment, and the marking of damaged frames with it.
     decoder.thread_type, decoder.thread_count = av.codec.context.ThreadType.FRAME, threads
-    decoder.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
+    decoder.options = {"max_pixels": str(MAX_FRAME_PIXELS), **MUTED}
     if decoder.name in _HIDES_ERRORS:
         decoder.options["err_detect"] = "explode"
 

@@ -18,6 +18,7 @@ from adatok_cli.video.data import GOPRO, RENAMEABLE, add_data_stream
 from adatok_cli.video.describe import kept_tags
 from adatok_cli.video.ffmpeg import fraction
 from adatok_cli.video.forms import decoder_for
+from adatok_cli.video.log import MUTED
 from adatok_cli.video.notices import note_once
 from adatok_cli.video.streams import codec_of
 
@@ -238,7 +239,7 @@ def _decoder_for(track: Track, form: SoundForm | None) -> Any:
         decoder = decoder_for(form or SoundForm(track.codec, track.sample_rate, track.layout))
     elif (decoder := av.CodecContext.create(track.codec, "r")).type != track.kind:
         raise VideoError(f"the description of its {track.kind} track is not valid; encode the source again")
-    decoder.options = {"pkt_timebase": str(track.time_base)}  # for the time of what it trims
+    decoder.options = {"pkt_timebase": str(track.time_base), **MUTED}  # for the time of what it trims
     return decoder
 
 

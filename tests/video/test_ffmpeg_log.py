@@ -52,3 +52,19 @@ def test_the_hosts_other_threads_stay_quiet_and_their_settings_last(caplog):
         (thread := threading.Thread(target=host)).start()
         thread.join()
     assert (heard, caplog.records, av.logging.get_level()) == ([], [], av.logging.INFO)
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv"])
+def test_a_decoders_threads_never_log_through_python(tmp_path, name):
+    """One that did so just as the level was given back crashed the process."""
+    source = make_clip(tmp_path / name, 40, draw=noisy, options={"crf": "10"})
+    data = bytearray(source.read_bytes())
+    for at in range(len(data) // 2, len(data) * 9 // 10, 1000):
+        data[at : at + 20] = b"\xff" * 20
+    source.write_bytes(data)
+    with VideoReader(source, pixel_format="yuv420", salvage=True, threads=2) as reader:
+        av.logging.set_level(av.logging.ERROR)
+        with av.logging.Capture(local=False) as heard:
+            assert sum(1 for _ in reader) > 15
+    assert "damaged" in reader.notices[-1]
+    assert not [message for message in heard if message[1] == "h264"]
