@@ -69,6 +69,7 @@ class Tools:
     chroma_from_luma: bool = False
     fine_vectors: bool = False  # eighths of a pixel
     trellis: bool = False  # trellis-coded quantisation
+    copies: bool = False  # a block may be predicted from elsewhere in its own picture
     chroma_step_16ths: int = 12  # of luma's step
 
     def __post_init__(self) -> None:

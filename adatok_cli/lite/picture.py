@@ -51,6 +51,10 @@ class Picture:
         return cls(layout, np.empty(layout.size, np.int16))
 
     @classmethod
+    def grey(cls, layout: Layout) -> "Picture":
+        return cls(layout, np.full(layout.size, SAMPLE_MIDDLE, np.int16))
+
+    @classmethod
     def from_planes(cls, planes: Planes, bit_depth: int) -> "Picture":
         """Repeat the last row and column of YUV 4:2:0 planes up to whole tokens."""
         rows, columns = (-(-side // TOKEN_PIXELS) for side in planes[0].shape)

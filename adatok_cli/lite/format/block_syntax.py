@@ -6,7 +6,8 @@ from adatok_cli.kernels.compiling import inner, kernel
 from adatok_cli.kernels.range_coder import Coder, code_bit, code_count, code_count_from, code_raw, code_signed
 from adatok_cli.kernels.shared import shared
 from adatok_cli.lite.format import level_syntax as tables
-from adatok_cli.lite.format.flags import CHROMA_FROM_LUMA, GUARDS, TRANSFORM_KINDS
+from adatok_cli.lite.format.copies import mark_offset, offset_at
+from adatok_cli.lite.format.flags import CHROMA_FROM_LUMA, COPIES, GUARDS, TRANSFORM_KINDS
 from adatok_cli.lite.format.kept import (
     AREA_SHIFT,
     CELL,
@@ -26,6 +27,7 @@ from adatok_cli.lite.format.level_syntax import (
     COUNT_CLASS_COUNT,
     FINENESS_BINS,
     NONE,
+    OFFSET_BINS,
     SHARE_BINS,
     block_shape,
     code_levels,
@@ -34,8 +36,18 @@ from adatok_cli.lite.format.level_syntax import (
 )
 from adatok_cli.lite.format.rebuild import usual_kind
 from adatok_cli.lite.format.smoothing import MAX_SMOOTHING
-from adatok_cli.lite.format.spatial import FROM_LUMA, LARGEST_SPATIAL, MAX_LUMA_SHARE, MODES, SMOOTH
+from adatok_cli.lite.format.spatial import (
+    COPIED,
+    FROM_LUMA,
+    LARGEST_SPATIAL,
+    MAX_LUMA_SHARE,
+    MODES,
+    SMOOTH,
+    edge_mode,
+    follows_luma,
+)
 from adatok_cli.lite.format.transform import BASIS_COUNT, LARGEST_WITH_KINDS, frequencies, size_of
+from adatok_cli.lite.format.vectors import VECTOR_LIMIT, components, vector
 from adatok_cli.lite.picture import TOKEN_PIXELS
 from adatok_cli.tokens.protocol import LEVELS
 
@@ -45,7 +57,8 @@ MODE_BITS, KIND_BITS = 6, 4
 @inner
 def likely_modes(cells: np.ndarray, x: int, y: int) -> tuple[int, int]:
     """Two different modes that are cheap to write: those to the left and above, where there are such."""
-    left, above = max(block_at(cells, 0, x - 1, y)[1], SMOOTH), max(block_at(cells, 0, x, y - 1)[1], SMOOTH)
+    left = max(edge_mode(block_at(cells, 0, x - 1, y)[1]), SMOOTH)
+    above = max(edge_mode(block_at(cells, 0, x, y - 1)[1]), SMOOTH)
     return left, above if above != left else SMOOTH + (left == SMOOTH)
 
 
@@ -68,9 +81,46 @@ def _code_mode(coder: Coder, cells: np.ndarray, x: int, y: int, side: int, mode:
 
 
 @inner
+def likely_offsets(kept: KeptBlocks, x: int, y: int) -> tuple[int, int]:
+    """Those of the copies to the left and above: 0 where there is none, and for the second where they are the same."""
+    left, above = offset_at(kept, x - 1, y), offset_at(kept, x, y - 1)
+    return left, above if above != left else 0
+
+
+@inner
+def _code_offset(coder: Coder, kept: KeptBlocks, x: int, y: int, side: int) -> int:
+    likely, wanted, size = likely_offsets(kept, x, y), kept.offsets[y // CELL, x // CELL], size_of(side)
+    for index in range(2):
+        b = tables.SAME_OFFSET_BY_SIDE + 4 * index + size
+        if likely[index] and code_bit(coder, tables.SAME_OFFSET + index, b, NONE, int(wanted == likely[index])):
+            return likely[index]
+    down = right = 0
+    for axis, length in enumerate(components(wanted)[::-1]):
+        a, b = tables.OFFSET + axis * OFFSET_BINS, tables.OFFSET_BY_SIDE + (4 * axis + size) * OFFSET_BINS
+        magnitude = code_count(coder, a, b, a, OFFSET_BINS, VECTOR_LIMIT, abs(length))
+        sign = tables.OFFSET_SIGN + axis + (axis and not right)
+        is_negative = magnitude and code_bit(coder, sign, NONE, sign, int(length < 0))
+        down, right = right, -magnitude if is_negative else magnitude
+    return vector(right, down)
+
+
+@inner
+def _code_spatial(coder: Coder, kept: KeptBlocks, x: int, y: int, side: int) -> int:
+    """A luma block's mode, and its offset if it is a copy."""
+    mode = block_at(kept.cells, 0, x, y)[1]
+    if kept.has_copies[0]:
+        near = int(offset_at(kept, x - 1, y) != 0) + int(offset_at(kept, x, y - 1) != 0)
+        a, b = tables.COPY + size_of(side), tables.COPY_BY_NEIGHBOURS + 3 * size_of(side) + near
+        if code_bit(coder, a, b, NONE, int(mode == COPIED)):
+            mark_offset(kept, x, y, side, _code_offset(coder, kept, x, y, side))
+            return COPIED
+    return _code_mode(coder, kept.cells, x, y, side, mode)
+
+
+@inner
 def kind_context(side: int, mode: int) -> int:
     """The first of the rows for the nodes of a kind's binary tree."""
-    return tables.KIND + (((mode != FROM_REFERENCE) * 3 + size_of(side)) << KIND_BITS)
+    return tables.KIND + (((edge_mode(mode) != FROM_REFERENCE) * 3 + size_of(side)) << KIND_BITS)
 
 
 @inner
@@ -81,7 +131,7 @@ def _code_kind(coder: Coder, cells: np.ndarray, x: int, y: int, side: int, mode:
         for _, _, near_kind, near_count in (left, above):
             c = c * (BASIS_COUNT + 1) + ((near_kind >> (2 * axis)) % BASIS_COUNT if near_count else BASIS_COUNT)
         c = tables.KIND_BY_NEIGHBOURS + c * BASIS_COUNT + (1 if place & 1 else 2 + (node & 1))
-        a, b = kind_context(side, mode) + node, tables.KIND_BY_MODE + (mode << KIND_BITS) + node
+        a, b = kind_context(side, mode) + node, tables.KIND_BY_MODE + (edge_mode(mode) << KIND_BITS) + node
         node = 2 * node + code_bit(coder, a, b, c, (kind >> place) & 1)
     return node - (1 << KIND_BITS)
 
@@ -114,17 +164,17 @@ def _code_block(
 @inner
 def _code_chroma_modes(coder: Coder, cells: np.ndarray, x: int, y: int, luma_mode: int) -> tuple[int, int]:
     """Both planes take luma's mode, or each follows luma by a share of its own."""
-    near = (block_at(cells, 1, x - 1, y)[1] >= MODES) + (block_at(cells, 1, x, y - 1)[1] >= MODES)
-    wanted = int(block_at(cells, 1, x, y)[1] >= MODES)
+    near = follows_luma(block_at(cells, 1, x - 1, y)[1]) + follows_luma(block_at(cells, 1, x, y - 1)[1])
+    wanted = int(follows_luma(block_at(cells, 1, x, y)[1]))
     if not code_bit(coder, tables.FOLLOWS_LUMA, tables.FOLLOWS_LUMA_BY_NEIGHBOURS + near, NONE, wanted):
         return luma_mode, luma_mode
     first = second = 0
     for plane in range(1, 3):
         beside = block_at(cells, plane, x - 1, y)[1]
-        beside = beside if beside >= MODES else block_at(cells, plane, x, y - 1)[1]
-        guess = beside - FROM_LUMA if beside >= MODES else 0
+        beside = beside if follows_luma(beside) else block_at(cells, plane, x, y - 1)[1]
+        guess = beside - FROM_LUMA if follows_luma(beside) else 0
         a = tables.LUMA_SHARE + (plane - 1) * SHARE_BINS
-        b = tables.LUMA_SHARE_BY_NEIGHBOUR + (min(abs(guess), 4) if beside >= MODES else 5) * SHARE_BINS
+        b = tables.LUMA_SHARE_BY_NEIGHBOUR + (min(abs(guess), 4) if follows_luma(beside) else 5) * SHARE_BINS
         share = block_at(cells, plane, x, y)[1] - FROM_LUMA
         first, second = second, FROM_LUMA + code_signed(coder, a, b, NONE, SHARE_BINS, MAX_LUMA_SHARE, share)
     return first, second
@@ -159,7 +209,7 @@ def _code_unit(coder: Coder, kept: KeptBlocks, left: int, top: int, unit: int, l
         x, y, side = left + CELL * right, top + CELL * down, 4 if order & 3 else 8 if order else unit
         if unit == TOKEN_PIXELS:
             side = _code_side(coder, cells, x, y, side, spatial, level)
-        mode = _code_mode(coder, cells, x, y, side, block_at(cells, 0, x, y)[1]) if spatial else FROM_REFERENCE
+        mode = _code_spatial(coder, kept, x, y, side) if spatial else FROM_REFERENCE
         stage = min(level, 3) if side == unit else order >> 2 if side == 8 else order & 3
         count = _code_block(coder, kept, 0, x, y, side, mode, count if side == CELL else earlier, stage)
         earlier += count
@@ -241,6 +291,9 @@ def code_blocks(coder: Coder, blocks: KeptBlocks, level: int) -> None:
         for guard in kept.guards.flat:
             guarded |= guard > 0
         guarded = code_raw(coder, 1, guarded)
+    if kept.flags & COPIES:
+        a = tables.HAS_COPIES + level
+        kept.has_copies[0] = code_bit(coder, a, a, NONE, int(kept.has_copies[0]))
     root = root_side(kept.flags) // TOKEN_PIXELS
     for top in range(0, rows, root):
         for left in range(0, columns, root):

@@ -8,7 +8,7 @@ from adatok_cli.core.coding import Tools
 _BITS = {field.name: 1 << place for place, field in enumerate(fields(Tools)) if field.type is bool}
 GUARDS, LARGE_BLOCKS, TRANSFORM_KINDS = _BITS["guards"], _BITS["large_blocks"], _BITS["transform_kinds"]
 CHROMA_FROM_LUMA, TRELLIS = _BITS["chroma_from_luma"], _BITS["trellis"]
-FINE_VECTORS = _BITS["fine_vectors"]
+FINE_VECTORS, COPIES = _BITS["fine_vectors"], _BITS["copies"]
 
 
 @cache

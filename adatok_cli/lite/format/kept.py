@@ -22,7 +22,7 @@ AREA_SHIFT = 1  # tokens share a quantiser step in squares of 2 to this power
 FINENESSES = 20  # each makes the step a quarter of an octave finer
 STEP_SHIFT = 4  # steps are in 16ths of a sample
 FINEST_STEP = 8 << STEP_SHIFT  # any finer, and a level in a token's block might not fit 16 bits
-FROM_REFERENCE = 0  # the mode of a block that corrects its reference; other modes predict from neighbouring samples
+FROM_REFERENCE = 0  # the mode of a block that corrects its reference; other modes predict from its own picture
 MAX_GUARD = 5  # a token's guard: 0 for none; at 1 no filter touches it; each further one makes its step finer too
 GUARD_FINENESSES = 3
 _MODE_SHIFT, _KIND_SHIFT, _COUNT_SHIFT = 7, 14, 18  # in a cell, above the side
@@ -35,6 +35,8 @@ class KeptBlocks(NamedTuple):
     levels: np.ndarray  # int16, ROOT_LEVELS a root: each block's in scan order, and only as many as it counts
     smoothing: np.ndarray  # [3] int64: each plane's loop filter strength
     guards: np.ndarray  # [rows, columns] uint8
+    offsets: np.ndarray  # [4 rows, 4 columns] int32 vectors in whole samples, set only over luma blocks that are copies
+    has_copies: np.ndarray  # [1] bool
     flags: int
 
     @classmethod
@@ -43,16 +45,18 @@ class KeptBlocks(NamedTuple):
         fineness = np.zeros((-(-rows >> AREA_SHIFT), -(-columns >> AREA_SHIFT)), np.int64)
         cells = np.zeros((3, TOKEN_PIXELS // CELL * rows, TOKEN_PIXELS // CELL * columns), np.int32)
         levels = np.empty(-(-rows // ROOT_TOKENS) * -(-columns // ROOT_TOKENS) * ROOT_LEVELS, np.int16)
-        guards = np.zeros(mask.shape, np.uint8)
-        return cls(mask, fineness, cells, levels, np.zeros(3, np.int64), guards, flags_of(tools))
+        guards, offsets = np.zeros(mask.shape, np.uint8), np.empty(cells.shape[1:], np.int32)
+        strengths, has_copies = np.zeros(3, np.int64), np.zeros(1, bool)
+        return cls(mask, fineness, cells, levels, strengths, guards, offsets, has_copies, flags_of(tools))
 
     @classmethod
     def none(cls, layout: Layout, tools: Tools) -> "KeptBlocks":
         return cls.empty(np.zeros(layout[:2], bool), tools).without_blocks()
 
     def without_blocks(self) -> "KeptBlocks":
-        """All but the two large arrays, which are of no use once they are coded."""
-        return self._replace(cells=np.empty((0, 0, 0), np.int32), levels=np.empty(0, np.int16))
+        """All but the large arrays, which are of no use once they are coded."""
+        cells, offsets = np.empty((0, 0, 0), np.int32), np.empty((0, 0), np.int32)
+        return self._replace(cells=cells, levels=np.empty(0, np.int16), offsets=offsets)
 
 
 def step_table(step: float, tools: Tools) -> np.ndarray:

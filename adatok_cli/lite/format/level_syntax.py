@@ -9,7 +9,7 @@ from adatok_cli.lite.format.flags import TRELLIS
 from adatok_cli.lite.format.kept import FINENESSES, FROM_REFERENCE, MAX_GUARD
 from adatok_cli.lite.format.rebuild import NEXT_STATES, is_odd_state
 from adatok_cli.lite.format.smoothing import MAX_SMOOTHING
-from adatok_cli.lite.format.spatial import MODES
+from adatok_cli.lite.format.spatial import MODES, edge_mode
 from adatok_cli.lite.format.transform import (
     BASIS_COUNT,
     IDENTITY,
@@ -26,7 +26,7 @@ MAX_LEVEL = 32767
 # luma of 4, 8 and 16 and chroma of 8 (0 to 3), then luma of 32 and 64 and chroma of 16 and 32 (8 to 11).
 SHAPES, SIZE_CLASSES = 24, 8
 IDENTITY_SHAPES = 16
-LEVEL_BINS, COUNT_BINS, FINENESS_BINS, SHARE_BINS = 8, 18, 6, 6
+LEVEL_BINS, COUNT_BINS, FINENESS_BINS, SHARE_BINS, OFFSET_BINS = 8, 18, 6, 6, 22
 BAND_COUNT, NEARBY_CLASSES, COUNT_CLASS_COUNT = 8, 10, 8
 GRID = MOST_FREQUENCIES + 2  # magnitudes are laid out this wide, so that a coefficient's neighbours need no bounds
 GRID_PLACES = GRID * GRID
@@ -71,6 +71,14 @@ FOLLOWS_LUMA = contexts.add(1, version_1=0)
 FOLLOWS_LUMA_BY_NEIGHBOURS = contexts.add(3, version_1=0)
 LUMA_SHARE = contexts.add(2, SHARE_BINS, version_1=0)
 LUMA_SHARE_BY_NEIGHBOUR = contexts.add(6, SHARE_BINS, version_1=0)
+HAS_COPIES = contexts.add(LEVELS, version_1=0)
+COPY = contexts.add(4, version_1=0)  # by size
+COPY_BY_NEIGHBOURS = contexts.add(4, 3, version_1=0)
+SAME_OFFSET = contexts.add(2, version_1=0)
+SAME_OFFSET_BY_SIDE = contexts.add(2, 4, version_1=0)
+OFFSET = contexts.add(2, OFFSET_BINS, version_1=0)  # down, then across
+OFFSET_BY_SIDE = contexts.add(2, 4, OFFSET_BINS, version_1=0)
+OFFSET_SIGN = contexts.add(3, version_1=0)  # down; across; and across on the same line
 
 
 @hot
@@ -85,7 +93,7 @@ def block_shape(plane: int, side: int, mode: int, kind: int) -> int:
     size, plain_axes = size_class(plane, side), (kind % BASIS_COUNT == IDENTITY) + (kind // BASIS_COUNT == IDENTITY)
     if plain_axes:
         return IDENTITY_SHAPES + 4 * (plain_axes - 1) + size
-    return size + 4 * (size >= 4) + 4 * (mode != FROM_REFERENCE)
+    return size + 4 * (size >= 4) + 4 * (edge_mode(mode) != FROM_REFERENCE)
 
 
 @hot

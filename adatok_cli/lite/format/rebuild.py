@@ -5,6 +5,7 @@ import numpy as np
 from adatok_cli.kernels.compiling import hot, inlined, inner, kernel
 from adatok_cli.kernels.shared import shared
 from adatok_cli.kernels.simd import load, maximum, minimum, scratch, store, widen
+from adatok_cli.lite.format.copies import predict_spatial
 from adatok_cli.lite.format.flags import TRELLIS
 from adatok_cli.lite.format.kept import (
     CELL,
@@ -18,7 +19,7 @@ from adatok_cli.lite.format.kept import (
     token_fineness,
     z_place,
 )
-from adatok_cli.lite.format.spatial import FLAT, LINE, PREDICTION_SAMPLES, predict_block
+from adatok_cli.lite.format.spatial import FLAT, LINE, PREDICTION_SAMPLES, edge_mode
 from adatok_cli.lite.format.transform import LARGEST_WITH_KINDS, SCANS, SINES, frequencies, inverse, size_of
 from adatok_cli.lite.picture import SAMPLE_MAX, TOKEN_PIXELS, Layout, sample_index
 
@@ -38,7 +39,8 @@ def is_odd_state(state: int) -> int:
 @hot
 def usual_kind(plane: int, side: int, mode: int) -> int:
     """The flat mode keeps the cosines, so that a plain change of brightness is one coefficient."""
-    return SINES if plane == 0 and side <= LARGEST_WITH_KINDS and mode != FROM_REFERENCE and mode != FLAT else 0
+    has_slope = edge_mode(mode) != FROM_REFERENCE and mode != FLAT
+    return SINES if plane == 0 and side <= LARGEST_WITH_KINDS and has_slope else 0
 
 
 @inner
@@ -75,7 +77,7 @@ def rebuild_block(kept: KeptBlocks, samples: np.ndarray, layout: Layout, plane: 
     at, stride = sample_index(layout, plane, x, y), layout.stride
     if mode != FROM_REFERENCE:
         predicted = scratch(np.int16, PREDICTION_SAMPLES)
-        predict_block(samples, layout, kept.flags, plane, x, y, side, mode, predicted)
+        predict_spatial(kept, samples, layout, plane, x, y, side, mode, predicted)
         for line in range(side):
             for offset in range(0, side, CELL):
                 store(samples, at + line * stride + offset, load(predicted, line * LINE + offset, CELL))

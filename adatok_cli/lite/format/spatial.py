@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from adatok_cli.kernels.compiling import inner
+from adatok_cli.kernels.compiling import hot, inner
 from adatok_cli.kernels.simd import load, maximum, minimum, pair_products, scratch, store, total, widen
-from adatok_cli.lite.format.kept import CELL, root_side, z_order
+from adatok_cli.lite.format.kept import CELL, FROM_REFERENCE, root_side, z_order
 from adatok_cli.lite.picture import SAMPLE_MAX, SAMPLE_MIDDLE, Layout, sample_index, token_side
 
 SMOOTH, FLAT, FIRST_DIRECTION, MODES = 1, 2, 3, 36
 FIRST_FROM_ABOVE = FIRST_DIRECTION + 16
 MAX_LUMA_SHARE, LUMA_SHARE_SHIFT = 15, 4  # chroma may follow luma by so many 16ths either way
 FROM_LUMA = MODES + MAX_LUMA_SHARE  # that share plus this is the block's mode
+COPIED = FROM_LUMA + MAX_LUMA_SHARE + 1  # the mode of a copy; see copies.py
 # 32nds of a sample moved along an edge for each line away from it, from pointing away from the corner to towards it.
 SLOPES = np.array([32, 26, 21, 17, 13, 9, 5, 2, 0, -2, -5, -9, -13, -17, -21, -26, -32], np.int64)
 LARGEST_SPATIAL = LINE = 32  # samples per line of a prediction
@@ -19,6 +20,17 @@ CORNER = 2 * LINE  # in an edge, which runs up the left side, through the corner
 EDGE_SAMPLES = 2 * CORNER + LINE
 _LANES = 16
 _RAMP = np.arange(1, LINE + 1, dtype=np.int32)
+
+
+@hot
+def follows_luma(mode: int) -> bool:
+    return MODES <= mode < COPIED
+
+
+@hot
+def edge_mode(mode: int) -> int:
+    """The mode by which a block's levels are transformed and modelled. A copy leaves errors like a reference's."""
+    return FROM_REFERENCE if mode == COPIED else mode
 
 
 @inner

@@ -39,7 +39,7 @@ class BlockStorage:
         return tokens_at(predicted, np.flatnonzero(kept.mask))
 
     def restore(self, kept: KeptBlocks, predicted: Picture | None, references: Sequence[Coded]) -> Picture:
-        held = predicted or Picture.empty(self.layout)
+        held = predicted or Picture.grey(self.layout)
         if kept.mask.any():
             rebuild_picture(kept, self.steps, held.samples, self.layout)
             smooth(held, kept, self.steps)

@@ -7,6 +7,7 @@ import numpy as np
 from adatok_cli.kernels.compiling import hot, inlined, inner
 from adatok_cli.kernels.simd import load, pair_products, scratch, store, total, zeros
 from adatok_cli.lite.format.block_syntax import KIND_BITS, kind_context
+from adatok_cli.lite.format.copies import mark_offset, predict_spatial
 from adatok_cli.lite.format.flags import TRANSFORM_KINDS, TRELLIS
 from adatok_cli.lite.format.kept import (
     CELL,
@@ -20,8 +21,8 @@ from adatok_cli.lite.format.kept import (
 )
 from adatok_cli.lite.format.level_syntax import block_shape
 from adatok_cli.lite.format.rebuild import ROOT_SAMPLES, rebuild_block, usual_kind
-from adatok_cli.lite.format.spatial import LINE, PREDICTION_SAMPLES, predict_block
-from adatok_cli.lite.format.transform import BASIS_COUNT, LARGEST_WITH_KINDS, MOST_COEFFICIENTS
+from adatok_cli.lite.format.spatial import COPIED, LINE, PREDICTION_SAMPLES
+from adatok_cli.lite.format.transform import BASIS_COUNT, LARGEST_WITH_KINDS, MOST_COEFFICIENTS, SIDES, size_of
 from adatok_cli.lite.picture import Layout, sample_index
 from adatok_cli.lite.search.effort import EFFORT, cache_aligned
 from adatok_cli.lite.search.forward import HALF_WAY, forward, forward_across, forward_down
@@ -48,6 +49,7 @@ ROOT_STATE = cache_aligned(
         ("bits_per_error", np.float64, 3),
         ("count", np.int64),  # of the latest trial's levels
         ("kind", np.int64),
+        ("offsets", np.int64, len(SIDES)),  # of the latest copy that was tried at each size
     ]
 )
 Root = Any  # one record of ROOT_STATE
@@ -68,6 +70,7 @@ class Draft(NamedTuple):
     bits: np.ndarray
     level_costs: np.ndarray
     count_costs: np.ndarray
+    chains: np.ndarray  # as `find_chains` gives them
 
 
 @hot
@@ -125,7 +128,7 @@ def find_errors(root: Root, draft: Draft, plane: int, x: int, y: int, side: int,
     at, predicted = root_index(plane, x, y), scratch(np.int16, PREDICTION_SAMPLES)
     if mode == FROM_REFERENCE:
         return subtract(root.source, at, ROOT, root.reference, at, ROOT, side, root.errors)
-    predict_block(draft.samples, draft.layout, draft.kept.flags, plane, x, y, side, mode, predicted)
+    predict_spatial(draft.kept, draft.samples, draft.layout, plane, x, y, side, mode, predicted)
     return subtract(root.source, at, ROOT, predicted, 0, LINE, side, root.errors)
 
 
@@ -237,6 +240,9 @@ def code_block(
 @inner
 def sketch_block(root: Root, draft: Draft, plane: int, x: int, y: int, side: int, mode: int, kind: int) -> None:
     """Note a choice. Later spatial trials need its samples; unless they are exact, the source stands in for those."""
+    if mode == COPIED and plane == 0:
+        mark_offset(draft.kept, x, y, side, root.offsets[size_of(side)])
+        draft.kept.has_copies[0] = True
     if root.is_exact and mode != FROM_REFERENCE:
         code_block(root, draft, plane, x, y, side, mode, kind, 0)
         return

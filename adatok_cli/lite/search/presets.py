@@ -19,6 +19,7 @@ _TOOLS = Tools(
     chroma_from_luma=True,
     fine_vectors=True,
     trellis=True,
+    copies=True,
     chroma_step_16ths=10,
 )
 _FAST = Effort(

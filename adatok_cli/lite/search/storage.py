@@ -18,6 +18,7 @@ from adatok_cli.lite.search.choose import choose_tokens
 from adatok_cli.lite.search.costs import block_costs, live_bits
 from adatok_cli.lite.search.details import loses_detail, tolerance_at
 from adatok_cli.lite.search.effort import Effort, as_record, with_effort
+from adatok_cli.lite.search.repeats import NO_CHAINS, find_chains
 from adatok_cli.lite.search.units import SCALE_SHIFT
 from adatok_cli.tokens.protocol import Coded, Plan
 
@@ -41,7 +42,7 @@ class BlockSearch(BlockStorage):
         # All that differs in a repeat is the quantiser's own error, which is no change; but tau 0 keeps even that.
         if predicted and plan.repeats and self.tau:
             return KeptBlocks.none(layout, self.tools), predicted
-        kept, held = KeptBlocks.empty(np.zeros(layout[:2], bool), self.tools), predicted or Picture.empty(layout)
+        kept, held = KeptBlocks.empty(np.zeros(layout[:2], bool), self.tools), predicted or Picture.grey(layout)
         scales = _area_scales(plan.scales) if plan.scales is not None else np.ones(kept.fineness.shape)
         kept.fineness[:] = _fineness(scales, effort)
         tau_step = self.steps[0, 0] / (1 << STEP_SHIFT)
@@ -50,7 +51,8 @@ class BlockSearch(BlockStorage):
         original = (plan.original or plan.content).samples
         bits = live_bits(self._priors, "blocks", references, effort)
         goal = (plan.content.samples, original, self.steps, scales, float(self.tau), self._channel_scales)
-        draft = Draft(*goal, kept, held.samples, layout, bits, *block_costs(bits))
+        chains = find_chains(plan.content, predicted, effort) if self.tools.copies else NO_CHAINS
+        draft = Draft(*goal, kept, held.samples, layout, bits, *block_costs(bits), chains)
         choose_tokens(with_effort(ROOT_STATE, effort), draft, plan.slot.level, tau_step, tolerance)
         if kept.mask.any() and plan.slot.level < effort.filtered_levels:
             noise = noise_of(held, kept, self.steps, range(3))
