@@ -27,6 +27,7 @@ from adatok_cli.lite.picture import Layout, sample_index
 from adatok_cli.lite.search.effort import EFFORT, cache_aligned
 from adatok_cli.lite.search.forward import HALF_WAY, forward, forward_across, forward_down
 from adatok_cli.lite.search.quantise import UNLIMITED, count_cost, estimate, quantise, reach_above
+from adatok_cli.lite.search.repeats import Repeats
 from adatok_cli.lite.search.trellis import quantise_on_trellis
 
 ERROR_SHIFT = 3  # errors give up these bits, so that their squares add up within 32
@@ -70,7 +71,7 @@ class Draft(NamedTuple):
     bits: np.ndarray
     level_costs: np.ndarray
     count_costs: np.ndarray
-    chains: np.ndarray  # as `find_chains` gives them
+    repeats: Repeats
 
 
 @hot

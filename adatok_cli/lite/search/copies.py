@@ -10,12 +10,17 @@ from adatok_cli.lite.format.copies import copy_origin
 from adatok_cli.lite.format.kept import CELL, ROOT, STEP_SHIFT
 from adatok_cli.lite.format.level_syntax import OFFSET_BINS
 from adatok_cli.lite.format.vectors import VECTOR_LIMIT, components, vector
-from adatok_cli.lite.picture import sample_index
+from adatok_cli.lite.picture import TOKEN_PIXELS, sample_index
 from adatok_cli.lite.search.blocks import Draft, Root, root_index, subtract
 from adatok_cli.lite.search.quantise import UNLIMITED
 from adatok_cli.lite.search.repeats import LARGE, SMALL
 
 _LARGE_SIDE = 8  # of a large pattern
+
+
+@hot
+def may_repeat(draft: Draft, x: int, y: int) -> bool:
+    return draft.repeats.likely[y // TOKEN_PIXELS, x // TOKEN_PIXELS]
 
 
 @inner
@@ -51,7 +56,7 @@ def choose_offset(root: Root, draft: Draft, x: int, y: int, side: int) -> tuple[
             cost = bits + _error_bits(root, draft, x, y, side, offset)
             if cost < least:
                 best, best_bits, least = offset, bits, cost
-    chain, parts = draft.chains[SMALL if side == CELL else LARGE], max(side // _LARGE_SIDE, 1)
+    chain, parts = draft.repeats.chains[SMALL if side == CELL else LARGE], max(side // _LARGE_SIDE, 1)
     for part in range(parts * parts):
         part_x, part_y = x + part % parts * _LARGE_SIDE, y + part // parts * _LARGE_SIDE
         place = sample_index(layout, 0, part_x, part_y)

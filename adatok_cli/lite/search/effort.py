@@ -81,15 +81,14 @@ class Effort:
     drawn_share: float = 0.004  # of a step's tokens must be new and look drawn, or it is not searched
     sharp_levels: int = 48
     sharp_share: float = 0.06
-    flat_levels: int = 3
-    uneven_share: float = 0.7
+    flat_levels: int = 1
+    uneven_share: float = 0.6
     pattern_levels: int = 24  # a place with less contrast is not worth finding again
-    copy_trials: int = 64  # places with a block's pattern
+    copy_trials: int = 128  # places with a block's pattern
     worth_copying_bits: float = 20
-    worth_copying_token_bits: float = 80
-    copy_error_bits: float = 1.0  # for each sample, and each step of their root mean square error
+    worth_copying_token_bits: float = 50
+    copy_error_bits: float = 1.6  # for each sample, and each step of their root mean square error
     least_offset_bits: float = 8
-    copy_bits: float = 0
     # Estimates of a block's cost
     lone_level_bits: float = 3.0
     lone_level_bits_an_octave: float = 0.8  # of its place in the scan

@@ -4,6 +4,8 @@ Each place has a pattern: which of 4x4 samples there are brighter than their mea
 chained, so a block compares itself only with the latest few that look like it.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from adatok_cli.kernels.compiling import hot, inner, kernel, unsigned
@@ -11,29 +13,33 @@ from adatok_cli.kernels.simd import absolute, load, maximum, minimum, scratch, s
 from adatok_cli.lite.picture import SAMPLE_BITS, SAMPLE_MAX, TOKEN_PIXELS, Layout, Picture, sample_index
 from adatok_cli.lite.search.effort import Effort, Efforts, as_record
 
-NO_CHAINS = np.empty((0, 0), np.int32)
 SMALL, LARGE = range(2)  # patterns of 4x4 samples, and of the 2x2 means over 8x8
 _LEVEL = 1 << (SAMPLE_BITS - 8)
 _LANES = TOKEN_PIXELS
 _PATTERNS = 1 << 16
 
 
-def find_chains(source: Picture, predicted: Picture | None, effort: Effort) -> np.ndarray:
-    """[SMALL or LARGE, sample index] int32: the place before each that has its pattern, or 0 for none.
+class Repeats(NamedTuple):
+    likely: np.ndarray  # [rows, columns] bool: the tokens that are worth a search
+    chains: np.ndarray  # [SMALL or LARGE, sample index] int32: the latest earlier place with its pattern, or 0
 
-    It is NO_CHAINS unless enough of what is new in the picture looks drawn.
-    """
-    layout = source.layout
+    @classmethod
+    def none(cls, layout: Layout) -> "Repeats":
+        return cls(np.zeros(layout[:2], bool), np.empty((0, 0), np.int32))
+
+
+def find_repeats(source: Picture, predicted: Picture | None, effort: Effort) -> Repeats:
+    """There are none unless enough of what is new in the picture looks drawn."""
+    layout, likely = source.layout, np.zeros(source.layout[:2], bool)
     before = (predicted or source).samples
-    drawn = count_drawn(source.samples, before, predicted is None, layout, as_record(effort))
-    if drawn <= effort.drawn_share * layout.rows * layout.columns:
-        return NO_CHAINS
+    new = mark_drawn(source.samples, before, predicted is None, layout, as_record(effort), likely)
+    if new <= effort.drawn_share * likely.size:
+        return Repeats.none(layout)
     chains = np.zeros((2, layout.origins[1]), np.int32)
     for size, chain in enumerate(chains):
-        link_patterns(
-            source.samples, layout, size, effort.pattern_levels * _LEVEL, np.zeros(_PATTERNS, np.int32), chain
-        )
-    return chains
+        latest = np.zeros(_PATTERNS, np.int32)
+        link_patterns(source.samples, layout, size, effort.pattern_levels * _LEVEL, latest, chain)
+    return Repeats(likely, chains)
 
 
 @hot
@@ -53,8 +59,10 @@ def _looks_drawn(source: np.ndarray, at: int, stride: int, effort: Efforts) -> b
 
 
 @kernel
-def count_drawn(source: np.ndarray, predicted: np.ndarray, all_new: bool, layout: Layout, efforts: np.ndarray) -> int:
-    """The tokens that look drawn, and in which some strokes are not in the prediction."""
+def mark_drawn(
+    source: np.ndarray, predicted: np.ndarray, all_new: bool, layout: Layout, efforts: np.ndarray, near: np.ndarray
+) -> int:
+    """Count the tokens that look drawn and have a stroke that `predicted` lacks. Mark them and their neighbours."""
     count, effort = 0, efforts[0]
     for row in range(layout.rows):
         for column in range(layout.columns):
@@ -63,7 +71,9 @@ def count_drawn(source: np.ndarray, predicted: np.ndarray, all_new: bool, layout
                 for here in range(at, at + TOKEN_PIXELS * layout.stride, layout.stride):
                     errors = absolute(load(source, here, _LANES) - load(predicted, here, _LANES))
                     strokes = strokes + _count_past(errors, effort.sharp_levels * _LEVEL)
-                count += all_new or total(strokes) > 0
+                if all_new or total(strokes):
+                    near[max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2] = True
+                    count += 1
     return count
 
 

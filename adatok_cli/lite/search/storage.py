@@ -18,7 +18,7 @@ from adatok_cli.lite.search.choose import choose_tokens
 from adatok_cli.lite.search.costs import block_costs, live_bits
 from adatok_cli.lite.search.details import loses_detail, tolerance_at
 from adatok_cli.lite.search.effort import Effort, as_record, with_effort
-from adatok_cli.lite.search.repeats import NO_CHAINS, find_chains
+from adatok_cli.lite.search.repeats import Repeats, find_repeats
 from adatok_cli.lite.search.units import SCALE_SHIFT
 from adatok_cli.tokens.protocol import Coded, Plan
 
@@ -51,8 +51,8 @@ class BlockSearch(BlockStorage):
         original = (plan.original or plan.content).samples
         bits = live_bits(self._priors, "blocks", references, effort)
         goal = (plan.content.samples, original, self.steps, scales, float(self.tau), self._channel_scales)
-        chains = find_chains(plan.content, predicted, effort) if self.tools.copies else NO_CHAINS
-        draft = Draft(*goal, kept, held.samples, layout, bits, *block_costs(bits), chains)
+        repeats = find_repeats(plan.content, predicted, effort) if self.tools.copies else Repeats.none(layout)
+        draft = Draft(*goal, kept, held.samples, layout, bits, *block_costs(bits), repeats)
         choose_tokens(with_effort(ROOT_STATE, effort), draft, plan.slot.level, tau_step, tolerance)
         if kept.mask.any() and plan.slot.level < effort.filtered_levels:
             noise = noise_of(held, kept, self.steps, range(3))

@@ -15,7 +15,7 @@ from adatok_cli.lite.format.spatial import COPIED, LARGEST_SPATIAL, SMOOTH
 from adatok_cli.lite.format.transform import size_of
 from adatok_cli.lite.picture import SAMPLE_MIDDLE, TOKEN_PIXELS, TOKEN_SAMPLES, Layout, sample_index, token_side
 from adatok_cli.lite.search.blocks import Draft, Root, root_index, sketch_block, subtract, try_block
-from adatok_cli.lite.search.copies import choose_offset
+from adatok_cli.lite.search.copies import choose_offset, may_repeat
 from adatok_cli.lite.search.forward import forward
 from adatok_cli.lite.search.modes import choose_mode
 from adatok_cli.lite.search.quantise import UNLIMITED
@@ -108,12 +108,12 @@ def _try_luma(root: Root, draft: Draft, x: int, y: int, side: int, spatial: int)
     mode, bits = choose_mode(root, draft, x, y, side) if spatial else (FROM_REFERENCE, 0.0)
     cost = bits + try_block(root, draft, 0, x, y, side, mode)
     kind, count = root.kind, root.count
-    if spatial and len(draft.chains) and cost > root.effort.worth_copying_bits:
+    if spatial and may_repeat(draft, x, y) and cost > root.effort.worth_copying_bits:
         offset, bits = choose_offset(root, draft, x, y, side)
         if offset:
             root.offsets[size_of(side)] = offset
             mark_offset(draft.kept, x, y, side, offset)
-            copied = bits + root.effort.copy_bits + try_block(root, draft, 0, x, y, side, COPIED)
+            copied = bits + try_block(root, draft, 0, x, y, side, COPIED)
             if copied < cost:
                 return copied, COPIED, root.kind
     root.count = count
@@ -173,7 +173,7 @@ def _may_be_spatial(root: Root, draft: Draft, x: int, y: int, side: int, luma: f
     """Whether the plainest spatial mode comes near what luma costs from the reference."""
     if side > LARGEST_SPATIAL or luma < root.effort.worth_spatial_bits[root.level] * side / TOKEN_PIXELS:
         return False
-    if len(draft.chains) and luma > root.effort.worth_copying_token_bits * (side / TOKEN_PIXELS) ** 2:
+    if may_repeat(draft, x, y) and luma > root.effort.worth_copying_token_bits * (side / TOKEN_PIXELS) ** 2:
         return True
     is_exact, root.is_exact = root.is_exact, 0
     cost, root.is_exact = try_block(root, draft, 0, x, y, side, SMOOTH), is_exact
