@@ -125,6 +125,21 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @_intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring an element into the cache. It reads nothing, so the index may lie outside the array."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        element = builder.gep(data, [context.cast(builder, args[1], index, types.intp)])
+        address = builder.bitcast(element, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INDEX, _INDEX, _INDEX])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _INDEX(0), _INDEX(2), _INDEX(1)])  # to read, into the second level, as data
+
+    return types.void(array, index), build
+
+
+@_intrinsic
 def zeros(_: Any, bits: Any, lanes: Any) -> Any:
     vector = Vector(bits.literal_value, lanes.literal_value)
     return vector(bits, lanes), lambda context, builder, signature, args: vector.llvm(None)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from adatok_cli.kernels.compiling import hot, inlined, inner
-from adatok_cli.kernels.simd import join, load, maximum, minimum, multiply_high, scratch, store, zeros
+from adatok_cli.kernels.simd import join, load, maximum, minimum, multiply_high, prefetch, scratch, store, zeros
 from adatok_cli.lite.picture import MARGIN, SAMPLE_MAX, TOKEN_PIXELS, Layout
 
 # Windowed sincs in 128ths, up to half a sample; the other half mirrors them.
@@ -150,6 +150,13 @@ def fetch_lines(
         return
     at = layout.origins[0] + corner_offset(layout, TOKEN_PIXELS, row, column, right >> 3, down >> 3) + top * stride
     _interpolate(samples, at, stride, 0, _LUMA, 8, right & 7, down & 7, lines, out)
+
+
+@inner
+def prefetch_lines(samples: np.ndarray, at: int, stride: int, lines: int) -> None:
+    """The processor foresees reads along a line, but not along so many lines at once."""
+    for line in range(lines):
+        prefetch(samples, at + line * stride)
 
 
 @hot

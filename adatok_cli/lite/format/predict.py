@@ -6,9 +6,10 @@ from adatok_cli.kernels.compiling import hot, inner, kernel
 from adatok_cli.kernels.shared import shared
 from adatok_cli.kernels.simd import load, scratch, store, widen, zeros
 from adatok_cli.lite.format.field import Field, displacement
-from adatok_cli.lite.format.interpolate import BLOCK_SAMPLES, CHROMA, LINE, LUMA, fetch_lines
-from adatok_cli.lite.format.vectors import side_vector
-from adatok_cli.lite.picture import Layout, Picture, sample_index
+from adatok_cli.lite.format.flags import FINE_VECTORS
+from adatok_cli.lite.format.interpolate import BLOCK_SAMPLES, CHROMA, LINE, LUMA, fetch_lines, prefetch_lines
+from adatok_cli.lite.format.vectors import components, side_vector
+from adatok_cli.lite.picture import Layout, Picture, sample_index, token_side
 
 # Wider overlaps measure worse, since the search judges each block unblended.
 # A neighbouring cell's share, in 64ths, at each sample inwards from the shared edge: luma, then chroma.
@@ -31,6 +32,8 @@ _REACHED = (WINDOWS > 0) & (np.arange(LINE) < np.array([LINE, LINE // 2])[:, Non
 _TOPS, _ENDS = _REACHED.argmax(2), LINE - _REACHED[..., ::-1].argmax(2)
 REACHES = np.stack([_TOPS, _ENDS - _TOPS], 2)
 SHARE_SHIFT = 12  # of the shares along both axes, multiplied
+NEAR_EIGHTHS = 8  # with fine vectors. So near a motion leaves no edge to blend, and each blend costs a fetch
+_AHEAD_SAMPLES = 96
 References = tuple[np.ndarray, np.ndarray]  # the samples of a step's two reference pictures
 
 
@@ -65,17 +68,30 @@ def _fetch_motion(
 
 
 @hot
-def _gather(motions: np.ndarray, row: int, column: int, distinct: np.ndarray, cells: np.ndarray) -> int:
+def _is_near(motion: int, other: int, reach: int) -> bool:
+    """Whether they have the same sides, and no component differs by more than `reach`."""
+    apart = 0
+    for side in range(2):
+        (x, y), (other_x, other_y) = components(side_vector(motion, side)), components(side_vector(other, side))
+        apart = max(apart, abs(x - other_x), abs(y - other_y))
+    return apart <= reach
+
+
+@hot
+def _gather(motions: np.ndarray, reach: int, row: int, column: int, distinct: np.ndarray, cells: np.ndarray) -> int:
     """List the different motions among the 4x4 cells that reach a token, each with a bit for every cell that has it."""
     count = 0
     for cell in range(16):
         y = min(max(2 * row - 1 + (cell >> 2), 0), motions.shape[0] - 1)
         x = min(max(2 * column - 1 + (cell & 3), 0), motions.shape[1] - 1)
+        motion, own = motions[y, x], motions[2 * row + (cell >> 3), 2 * column + (cell >> 1 & 1)]
+        if motion != own and _is_near(motion, own, reach):
+            motion = own
         found = 0
-        while found < count and distinct[found] != motions[y, x]:
+        while found < count and distinct[found] != motion:
             found += 1
         if found == count:
-            distinct[found], cells[found] = motions[y, x], 0
+            distinct[found], cells[found] = motion, 0
             count += 1
         cells[found] |= 1 << cell
     return count
@@ -112,7 +128,7 @@ def _predict_token(
 ) -> None:
     distinct, cells = scratch(np.int64, 16), scratch(np.int64, 16)
     block, sums = scratch(np.int16, BLOCK_SAMPLES), scratch(np.int32, BLOCK_SAMPLES)
-    count = _gather(field.motions, row, column, distinct, cells)
+    count = _gather(field.motions, NEAR_EIGHTHS if field.flags & FINE_VECTORS else 0, row, column, distinct, cells)
     for what in range(LUMA, CHROMA + 1):
         side = LINE >> what
         for at in range(0, side * LINE if count > 1 else 0, LINE):
@@ -133,9 +149,26 @@ def _predict_token(
                 store(out, first + second + line * layout.stride, load(block, line * LINE + 8, 8))
 
 
+@inner
+def _prefetch_ahead(
+    field: Field, references: References, layout: Layout, row: int, column: int, out: np.ndarray
+) -> None:
+    """What lies some tokens to the right, if the motion stays. A cache line holds 2 tokens of luma, or 4 of chroma."""
+    plane, motion = (column >> 1 & 1) + 1 if column & 1 else 0, field.motions[2 * row, 2 * column]
+    side, shift = token_side(plane), 3 + (plane > 0)
+    at = sample_index(layout, plane, column * side + _AHEAD_SAMPLES, row * side)
+    prefetch_lines(out, at, layout.stride, side)
+    for reference in range(2):
+        if side_vector(motion, reference):
+            right, down = displacement(field, motion, reference)
+            there = at + ((down >> shift) + 4 - (plane > 0)) * layout.stride + (right >> shift)
+            prefetch_lines(references[1] if reference else references[0], there, layout.stride, side)
+
+
 @kernel
 def predict_picture(field: Field, references: References, layout: Layout, out: np.ndarray) -> None:
     pointer = shared(field)
     for row in range(layout.rows):
         for column in range(layout.columns):
+            _prefetch_ahead(pointer, references, layout, row, column, out)
             _predict_token(pointer, references, layout, row, column, out)

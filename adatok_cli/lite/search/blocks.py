@@ -23,7 +23,7 @@ from adatok_cli.lite.format.level_syntax import block_shape
 from adatok_cli.lite.format.rebuild import ROOT_SAMPLES, rebuild_block, usual_kind
 from adatok_cli.lite.format.spatial import COPIED, LINE, PREDICTION_SAMPLES
 from adatok_cli.lite.format.transform import BASIS_COUNT, LARGEST_WITH_KINDS, MOST_COEFFICIENTS, SIDES, size_of
-from adatok_cli.lite.picture import Layout, sample_index
+from adatok_cli.lite.picture import TOKEN_PIXELS, Layout, sample_index
 from adatok_cli.lite.search.effort import EFFORT, cache_aligned
 from adatok_cli.lite.search.forward import HALF_WAY, forward, forward_across, forward_down
 from adatok_cli.lite.search.quantise import UNLIMITED, count_cost, estimate, quantise, reach_above
@@ -134,6 +134,11 @@ def find_errors(root: Root, draft: Draft, plane: int, x: int, y: int, side: int,
 
 
 @hot
+def may_repeat(draft: Draft, x: int, y: int) -> bool:
+    return draft.repeats.likely[y // TOKEN_PIXELS, x // TOKEN_PIXELS]
+
+
+@hot
 def _has_kinds(draft: Draft, plane: int, side: int) -> bool:
     return draft.kept.flags & TRANSFORM_KINDS != 0 and plane == 0 and side <= LARGEST_WITH_KINDS
 
@@ -207,7 +212,12 @@ def try_block(root: Root, draft: Draft, plane: int, x: int, y: int, side: int, m
     forward(root.errors, side, root.kind, root.coefficients)
     cost = _coefficients_cost(root, draft, plane, side, mode, root.kind, squared, root.is_exact)
     count = root.count
-    if _has_kinds(draft, plane, side) and count > root.effort.trial_kinds_past_levels[root.level]:
+    few = (
+        root.effort.drawn_kinds_past_levels
+        if may_repeat(draft, x, y)
+        else root.effort.trial_kinds_past_levels[root.level]
+    )
+    if _has_kinds(draft, plane, side) and count > few:
         kind, other = _likeliest_kind(root, draft, side, mode, squared)
         if root.is_exact:
             forward(root.errors, side, kind, root.coefficients)

@@ -64,7 +64,7 @@ def block_of(level: np.ndarray, x: int, y: int) -> object:
 
 
 @hot
-def _error(target: object, source: np.ndarray, x: int, y: int) -> int:
+def block_error(target: object, source: np.ndarray, x: int, y: int) -> int:
     return total(absolute(target - block_of(source, x, y)))
 
 
@@ -98,7 +98,7 @@ def search_level(
         for column in range(vectors.shape[1]):
             x, y = column * BLOCK, row * BLOCK
             block, (home_x, home_y) = block_of(target, x, y), _start(coarser, vectors, row, column, 0)
-            best_x, best_y, error = home_x, home_y, _error(block, source, x + home_x, y + home_y)
+            best_x, best_y, error = home_x, home_y, block_error(block, source, x + home_x, y + home_y)
             least, across = error, 2 * reach + 1
             for which in range(1, 6 + across * across * (reach > 0) if error > PLAIN_MATCH else 0):
                 if which < 6:
@@ -107,18 +107,24 @@ def search_level(
                     right, down = (which - 6) % across - reach, (which - 6) // across - reach
                 bend = abs(right - home_x) + abs(down - home_y)
                 if bend and (right != best_x or down != best_y):
-                    trial = _error(block, source, x + right, y + down)
+                    trial = block_error(block, source, x + right, y + down)
                     if trial + BEND_COST * min(bend, 4) < least:
                         least, error, best_x, best_y = trial + BEND_COST * min(bend, 4), trial, right, down
-            vectors[row, column], errors[row, column] = _descend(block, source, x, y, best_x, best_y, error)
+            vectors[row, column], errors[row, column] = descend(block, source, x, y, best_x, best_y, error)
 
 
 @hot
-def _descend(block: object, source: np.ndarray, x: int, y: int, right: int, down: int, error: int) -> tuple[int, int]:
+def descend(block: object, source: np.ndarray, x: int, y: int, right: int, down: int, error: int) -> tuple[int, int]:
     """Walk downhill a sample at a time, and give the vector with its fraction, and the error."""
     for _ in range(16 if error else 0):
-        west, east = _error(block, source, x + right - 1, y + down), _error(block, source, x + right + 1, y + down)
-        north, south = _error(block, source, x + right, y + down - 1), _error(block, source, x + right, y + down + 1)
+        west, east = (
+            block_error(block, source, x + right - 1, y + down),
+            block_error(block, source, x + right + 1, y + down),
+        )
+        north, south = (
+            block_error(block, source, x + right, y + down - 1),
+            block_error(block, source, x + right, y + down + 1),
+        )
         lowest = min(west, east, north, south)
         if lowest + BEND_COST >= error:
             whole = vector(FRACTIONS * right, FRACTIONS * down)

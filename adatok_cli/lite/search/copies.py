@@ -10,17 +10,12 @@ from adatok_cli.lite.format.copies import copy_origin
 from adatok_cli.lite.format.kept import CELL, ROOT, STEP_SHIFT
 from adatok_cli.lite.format.level_syntax import OFFSET_BINS
 from adatok_cli.lite.format.vectors import VECTOR_LIMIT, components, vector
-from adatok_cli.lite.picture import TOKEN_PIXELS, sample_index
+from adatok_cli.lite.picture import sample_index
 from adatok_cli.lite.search.blocks import Draft, Root, root_index, subtract
 from adatok_cli.lite.search.quantise import UNLIMITED
 from adatok_cli.lite.search.repeats import LARGE, SMALL
 
 _LARGE_SIDE = 8  # of a large pattern
-
-
-@hot
-def may_repeat(draft: Draft, x: int, y: int) -> bool:
-    return draft.repeats.likely[y // TOKEN_PIXELS, x // TOKEN_PIXELS]
 
 
 @inner

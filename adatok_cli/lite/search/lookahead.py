@@ -10,6 +10,7 @@ from adatok_cli.kernels.simd import pair_products, total
 from adatok_cli.lite.format.vectors import STILL, VECTOR_BITS, components, motion_of, side_vector
 from adatok_cli.lite.search.coarse import BLOCK, FRACTIONS, PYRAMID_BITS, Pyramid, block_of, coarse_search
 from adatok_cli.lite.search.effort import Effort
+from adatok_cli.lite.search.scroll import follow_scroll
 from adatok_cli.tokens.protocol import Slot
 
 _TOKEN_FRACTIONS = BLOCK * FRACTIONS
@@ -34,8 +35,11 @@ class Outlook(NamedTuple):
 Window = Sequence[tuple[Slot, Outlook | None]]  # in coding order; a restart has no outlook
 
 
-def look(target: Pyramid, references: Sequence[Pyramid], reach: int) -> Outlook:
-    vectors = np.stack([coarse_search(target, reference, reach)[0] for reference in references])
+def look(target: Pyramid, references: Sequence[Pyramid], level: int, effort: Effort) -> Outlook:
+    found = [coarse_search(target, reference, int(effort.coarse_reaches[level])) for reference in references]
+    for reference, (side_vectors, errors) in zip(references, found, strict=True):
+        follow_scroll(target[0], reference[0], side_vectors, errors, effort)
+    vectors = np.stack([side_vectors for side_vectors, _ in found])
     outlook = Outlook(np.empty_like(vectors[0]), *np.empty((2, *vectors[0].shape), np.float32))
     judge_tokens(target[0], (references[0][0], references[-1][0]), vectors, outlook)
     return outlook

@@ -214,6 +214,37 @@ def _try_seed(search: Search, scene: Scene, token: int) -> None:
 
 
 @inner
+def _polish(search: Search, scene: Scene) -> None:
+    """Try a unit each way, on each side and on both. Slopes know nothing of bits, or of the interpolation's blur."""
+    for _ in range(search.effort.polish_rounds):
+        before = search.motion
+        for way in range(4):
+            right, down = search.unit * ((way == 0) - (way == 1)), search.unit * ((way == 2) - (way == 3))
+            first, second = side_vector(search.motion, 0), side_vector(search.motion, 1)
+            if first:
+                _try(search, scene, motion_of(moved(first, right, down), second))
+            if second:
+                _try(search, scene, motion_of(first, moved(second, right, down)))
+            if first and second:
+                _try_mirrored(search, scene, motion_of(moved(first, right, down), moved(second, -right, -down)))
+        if search.motion == before:
+            break
+
+
+@inner
+def _mix_sides(search: Search, scene: Scene) -> None:
+    """Try the best so far with one side, and with either side of each candidate."""
+    both = _both_sides(search.motion, scene.field.distances)
+    _try(search, scene, both)
+    for side in range(2):
+        _try(search, scene, _one_side(both, side))
+        for index in range(search.candidate_count):
+            other = _both_sides(search.candidates[index], scene.field.distances)
+            _try(search, scene, _one_side(other, side))
+            _try(search, scene, _one_side(other, side) | _one_side(both, 1 - side))
+
+
+@inner
 def _search_block(search: Search, scene: Scene, parent: int) -> bool:
     """Find the block's best motion, and tell whether its parts might do better."""
     field, effort, depth = scene.field, search.effort, search.depth
@@ -244,6 +275,9 @@ def _search_block(search: Search, scene: Scene, parent: int) -> bool:
         by_parts = _descend(search, scene, attempt == 0)
         if search.motion == start:
             break
+    if effort.mixes_sides:
+        _mix_sides(search, scene)
+    _polish(search, scene)
     if depth == DEPTHS - 1:
         return False
     promise = search.error_bits * (by_parts + effort.unexplained_by_parts[depth])

@@ -88,8 +88,7 @@ class MotionSearch(Motion):
         if group.repeats(slot):
             return Outlook.of_repeat(*self.layout[:2])
         references = [group.sources[index].pyramid for index in slot.references[: 1 if slot.level == 1 else 2]]
-        reach = int(self._effort.coarse_reaches[slot.level])
-        return look(group.sources[slot.index].pyramid, references, reach) if references else None
+        return look(group.sources[slot.index].pyramid, references, slot.level, self._effort) if references else None
 
     def _plan_first(self, waiting: Waiting) -> list[Plan]:
         """Take the first group off the queue and plan it, looking no further than the next restart."""

@@ -14,8 +14,8 @@ from adatok_cli.lite.format.kept import AREA_SHIFT, CELL, FINEST_STEP, FROM_REFE
 from adatok_cli.lite.format.spatial import COPIED, LARGEST_SPATIAL, SMOOTH
 from adatok_cli.lite.format.transform import size_of
 from adatok_cli.lite.picture import SAMPLE_MIDDLE, TOKEN_PIXELS, TOKEN_SAMPLES, Layout, sample_index, token_side
-from adatok_cli.lite.search.blocks import Draft, Root, root_index, sketch_block, subtract, try_block
-from adatok_cli.lite.search.copies import choose_offset, may_repeat
+from adatok_cli.lite.search.blocks import Draft, Root, may_repeat, root_index, sketch_block, subtract, try_block
+from adatok_cli.lite.search.copies import choose_offset
 from adatok_cli.lite.search.forward import forward
 from adatok_cli.lite.search.modes import choose_mode
 from adatok_cli.lite.search.quantise import UNLIMITED
