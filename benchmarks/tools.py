@@ -29,7 +29,7 @@ TOOLS, EFFORT = MEDIUM = PRESETS["medium"]
 WITHOUT = {
     # With one step everywhere, a third of it gives about the same quality.
     "Finer steps for tokens that later frames inherit": Recipe(
-        TOOLS, replace(EFFORT, inheritance_power=0, level_scales=(0.35,) * 6)
+        TOOLS, replace(EFFORT, inheritance_power=0, lone_scale=0.35)
     ),
     "The loop filter": Recipe(TOOLS, replace(EFFORT, filtered_levels=0)),
     "Denoising inherited frames": Recipe(TOOLS, replace(EFFORT, denoise_reach_frames=(0,) * 6)),

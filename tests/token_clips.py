@@ -1,6 +1,7 @@
 """Generated clips, and the coding loop run on them in memory."""
 
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
 from adatok_cli.codec.stream import choose_coding, decode_run, encode_run
 from adatok_cli.core.media import FrameShape
@@ -15,6 +16,15 @@ def texture(height, width, seed=0):
         np.fft.rfft2(random.normal(size=(height, width))) / (frequency + 0.02) ** 1.5, (height, width)
     )
     return np.clip(128 + 40 * picture / (picture.std() or 1), 0, 255)
+
+
+def page(height, width, seed=0):
+    """Dark text on light paper. Pillow's bitmap font is the same everywhere."""
+    image, random = Image.new("L", (width, height), 235), np.random.default_rng(seed)
+    draw, font = ImageDraw.Draw(image), ImageFont.load_default_imagefont()
+    for top in range(0, height, 12):
+        draw.text((2, top), "".join(random.choice(list("etaoin shrdlu"), width // 6)), 30, font)
+    return np.asarray(image)
 
 
 def shifted(picture, right, down):
@@ -37,11 +47,10 @@ def shape_of(frames):
     return FrameShape(*frames[0][0].shape[::-1])
 
 
-def encode(frames, tau=None, reference=None, exact=False, threads=1, restart_at_cuts=True):
-    coding = choose_coding(Lite(), tau, reference, exact)
-    return coding, list(
-        encode_run(frames, shape_of(frames), Lite(), coding, threads=threads, restart_at_cuts=restart_at_cuts)
-    )
+def encode(frames, tau=None, reference=None, exact=False, threads=1, restart_at_cuts=True, preset="medium"):
+    coding = choose_coding(Lite(), tau, reference, exact, preset)
+    settings = {"threads": threads, "restart_at_cuts": restart_at_cuts, "preset": preset}
+    return coding, list(encode_run(frames, shape_of(frames), Lite(), coding, **settings))
 
 
 def decode(shape, coding, spans, threads=1):

@@ -1,5 +1,14 @@
 """Encoding, decoding and inpainting from Python."""
 
+# Importing torch takes longer than coding a short clip, and the methods on files need none of it.
+__lazy_modules__ = [
+    "torch",
+    "adatok_cli.api.dataset",
+    "adatok_cli.api.tokens",
+    "adatok_cli.backbones.adapter",
+    "adatok_cli.core.torch_guards",
+]
+
 import io
 import math
 import os
@@ -50,13 +59,13 @@ class Codec(Hardware, Refilling, Structure, Method):
     """The command line's settings, by the same names. It pickles; weights load on first use, once per process."""
 
     # None encodes with lite, and decodes with the backbone that a file names. An Adapter is copied as it is now.
-    backbone: str | Adapter | FrozenAdapter | None = None
+    backbone: "str | Adapter | FrozenAdapter | None" = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.backbone, str | os.PathLike | FrozenAdapter | None):
-            object.__setattr__(self, "backbone", FrozenAdapter(self.backbone))
-        elif isinstance(self.backbone, os.PathLike):
+        if isinstance(self.backbone, os.PathLike):
             object.__setattr__(self, "backbone", os.path.abspath(self.backbone))
+        elif not isinstance(self.backbone, str | None) and not isinstance(self.backbone, FrozenAdapter):
+            object.__setattr__(self, "backbone", FrozenAdapter(self.backbone))
         self._encoding()
         self._decoding()
         check_device(self.device)

@@ -9,7 +9,7 @@ from adatok_cli.cli.console import say
 from adatok_cli.core.device import check_device
 from adatok_cli.core.threads import thread_count
 
-_M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -2, -3, -8  # from malloc.h
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8  # from malloc.h
 
 
 @cache
@@ -30,5 +30,6 @@ def _reuse_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
         libc.mallopt(_M_TOP_PAD, 64 << 20)
         libc.mallopt(_M_ARENA_MAX, 1)  # or each thread hoards what it frees, and memory grows with a video's length

@@ -1,5 +1,7 @@
 """The API gives the same results whatever its caller has set in torch, and leaves that as it was."""
 
+import subprocess
+import sys
 from functools import cache
 
 import pytest
@@ -53,3 +55,12 @@ def test_results_do_not_follow_the_hosts_settings(use, mode, setting):
         assert torch_state() == before
     torch.testing.assert_close(found, plain_results(CODECS[mode]), atol=0, rtol=0)
     assert not any(tensor.requires_grad for tensor in found)
+
+
+def test_coding_files_on_a_cpu_imports_no_torch(footage, tmp_path):
+    script = (
+        "import sys; from adatok_cli import Codec; codec = Codec(device='cpu'); "
+        "codec.encode_file(sys.argv[1], 'a.adatok'); codec.decode_file('a.adatok', 'a.y4m'); "
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script, footage["carphone_pristine"]], cwd=tmp_path, check=True)

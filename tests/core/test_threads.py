@@ -52,3 +52,25 @@ def test_a_containers_quota_limits_the_default_threads(tmp_path, monkeypatch):
     for text, expected in ("max 100000", 64), ("250000 100000", 3):
         quota.write_text(text)
         assert thread_count(None) == expected
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_jobs_that_fill_the_pool_can_each_share_their_work(threads):
+    done = []
+    with Workers(threads) as workers:
+        jobs = [workers.submit(workers.share, done.append, range(10 * job, 10 * job + 10)) for job in range(8)]
+        for job in jobs:
+            job.result(timeout=60)
+    assert sorted(done) == list(range(80))
+
+
+def test_an_idle_thread_takes_a_share_and_its_error_comes_back():
+    meeting = threading.Barrier(2, timeout=60)
+
+    def work(item):
+        meeting.wait()
+        if item:
+            raise KeyError(item)
+
+    with Workers(2) as workers, pytest.raises(KeyError):
+        workers.share(work, [0, 1])

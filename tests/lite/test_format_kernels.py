@@ -129,6 +129,17 @@ def test_a_prediction_is_the_overlapped_mean_of_its_sides(samples):
     assert all(map(np.array_equal, predict.predict(field, first, second).planes, [each >> 12 for each in sums]))
 
 
+@pytest.mark.parametrize(("apart", "fine_vectors", "blends"), [(8, True, False), (9, True, True), (1, False, True)])
+def test_with_fine_vectors_a_near_motion_is_not_blended(apart, fine_vectors, blends):
+    picture = random_picture("random")
+    field = new_field(picture.layout, Slot(1, (0, 2), 5), [None, None], Tools(fine_vectors=fine_vectors))
+    field.motions[:] = vector(3, 5)
+    alone = predict.predict(field, picture, picture).planes[0]
+    field.motions[:, 4:] = vector(3 + apart, 5)
+    beside = predict.predict(field, picture, picture).planes[0]
+    assert np.array_equal(alone[:, :32], beside[:, :32]) != blends
+
+
 @any_samples
 @pytest.mark.parametrize("side", [4, 8, 16, 32])
 def test_spatial_modes_are_their_formulas(side, samples):

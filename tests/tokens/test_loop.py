@@ -13,13 +13,26 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from token_clips import decode, encode, kept_counts, luma_psnr, pan, planes_of, round_trip, shape_of, size, texture
+from token_clips import (
+    decode,
+    encode,
+    kept_counts,
+    luma_psnr,
+    page,
+    pan,
+    planes_of,
+    round_trip,
+    shape_of,
+    size,
+    texture,
+)
 
 from adatok_cli.codec.stream import choose_coding, decode_run, encode_run, read_masks
 from adatok_cli.core.errors import DamagedFileError, UsageError
 from adatok_cli.core.media import FrameShape
 from adatok_cli.lite.backbone import Lite
 from adatok_cli.lite.format import step_streams
+from adatok_cli.lite.search.presets import PRESETS
 from adatok_cli.tokens.loop import Loop
 from adatok_cli.video.reader import VideoReader
 
@@ -47,6 +60,25 @@ def carphone(footage):
 )
 def test_the_decoder_holds_what_the_encoder_assumed(count, height, width, tau, mode, cut, restart_at_cuts):
     frames = (pan(cut, height, width) + pan(count, height, width, (-3.5, 7), seed=1))[:count]
+    check_decoder_against_encoder(frames, tau, restart_at_cuts=restart_at_cuts, **mode)
+
+
+@given(
+    st.integers(1, 12),
+    st.integers(20, 150),
+    st.integers(20, 150),
+    st.sampled_from([0, 0.004, 0.035, 0.15]),
+    st.sampled_from(MODES[:2]),
+    st.sampled_from(list(PRESETS)),
+)
+def test_the_decoder_holds_what_the_encoder_assumed_of_text(count, height, width, tau, mode, preset):
+    """Text brings copies, which read the picture while it is half rebuilt, and guards, which code a token again."""
+    pages = [page(height + 60, width, seed) for seed in range(2)]
+    frames = [planes_of(pages[index // 7][5 * index :][:height]) for index in range(count)]
+    check_decoder_against_encoder(frames, tau, restart_at_cuts=False, preset=preset, **mode)
+
+
+def check_decoder_against_encoder(frames, tau, **settings):
     runs, encode_step = [], Loop.encode_step
 
     def spy(loop, slot, plan, references):
@@ -56,10 +88,10 @@ def test_the_decoder_holds_what_the_encoder_assumed(count, height, width, tau, m
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Loop, "encode_step", spy)
-        coding, spans = encode(frames, tau, restart_at_cuts=restart_at_cuts, **mode)
+        coding, spans = encode(frames, tau, **settings)
     steps = decode(shape_of(frames), coding, spans)
     assumed = [run[index] for run in runs for index in sorted(run)]
-    assert len(steps) == count
+    assert len(steps) == len(frames)
     for step, expected in zip(steps, assumed, strict=True):
         assert np.array_equal(step.mask, expected.kept.mask)
         assert np.array_equal(content(step.picture or step.latents), content(expected.held))

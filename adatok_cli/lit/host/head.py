@@ -1,4 +1,7 @@
-"""`PixelHead` for mending, as kernels. Arrays are flat, and hold a multiple of ROWS tokens."""
+"""`PixelHead` for mending, as kernels. Arrays are flat, and hold a multiple of ROWS tokens.
+
+A kernel with `start` and `stop` works on those tokens alone, so that threads can share a step.
+"""
 
 from typing import NamedTuple
 
@@ -68,13 +71,15 @@ def enter(
     listed: tuple[np.ndarray, np.ndarray, np.ndarray],
     signals: np.ndarray,
     cells: np.ndarray,
+    start: int,
+    stop: int,
 ) -> None:
     """From the held, carried and contrast pictures, and a Plan's facts, residuals and units."""
     weights, width, (facts, residuals, units) = shared(entrance), outputs_of(entrance.gather), listed
     samples, read = scratch(np.int16, _TOKEN_READ), scratch(np.float32, _TOKEN_READ)
     gathered = scratch(np.float32, _TOKEN_GATHERED)
     samples[:] = 0
-    for token in range(len(index)):
+    for token in range(start, stop):
         entry = min(token, len(units) - 1)  # the last one pads the list
         read_token(pictures, layout, index[token], residuals, entry, samples)
         for lane in range(0, READ_VALUES, LANES):
@@ -101,19 +106,19 @@ def enter(
 
 
 @kernel
-def run_layer(layer: Layer, cells: np.ndarray, around: np.ndarray, out: np.ndarray) -> None:
+def run_layer(layer: Layer, cells: np.ndarray, around: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
     weights, width = shared(layer), outputs_of(layer.mix)
     tiles, own = scratch(np.float32, TILE_VALUES), scratch(np.float32, _TOKEN_CELLS)
-    for first in range(0, len(around), ROWS):
+    for first in range(start, stop, ROWS):
         convolve(weights.wide.matrices, cells, around, first, tiles)
         for token in range(ROWS):
             finish(weights.wide, tiles, token, own)
             for at in range(0, CELLS * width, LANES):
                 put(own, at, maximum(get(own, at), 0))
             multiply(weights.mix, 0, own, 0, width, own, 0, width)
-            start = (first + token) * CELLS * width
+            to = (first + token) * CELLS * width
             for at in range(0, CELLS * width, LANES):
-                put(out, start + at, get(cells, start + at) + get(own, at))
+                put(out, to + at, get(cells, to + at) + get(own, at))
 
 
 @hot
@@ -144,10 +149,18 @@ def add_to_quarters(context: np.ndarray, cells: np.ndarray) -> None:
 
 
 @kernel
-def open_gates(way_out: Exit, cells: np.ndarray, signals: np.ndarray, windows: np.ndarray, direct: np.ndarray) -> None:
+def open_gates(
+    way_out: Exit,
+    cells: np.ndarray,
+    signals: np.ndarray,
+    windows: np.ndarray,
+    direct: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
     """Give the gated frequencies of each cell's window, and all else that is added to the cell."""
     weights, width, gates = shared(way_out), inputs_of(way_out.gate), scratch(np.float32, _TOKEN_GATES)
-    for first in range(0, len(signals) // SIGNALS, CELLS):
+    for first in range(start * CELLS, stop * CELLS, CELLS):
         multiply(weights.gate, 0, cells, first * width, width, gates, 0, _GATES)
         for cell in range(CELLS):
             for lane in range(0, SIGNALS, LANES):
@@ -172,12 +185,14 @@ def leave(
     listed: tuple[np.ndarray, np.ndarray, np.ndarray],
     layout: Layout,
     correction: np.ndarray,
+    start: int,
+    stop: int,
 ) -> None:
     """Add each token's change to the correction. `listed` has a Plan's tokens, units and limits."""
     weights, (index, units, limits) = shared(synthesis), listed
     tiles, own = scratch(np.float32, TILE_VALUES), scratch(np.float32, _TOKEN_CHANGE)
     change = scratch(np.int16, _TOKEN_CHANGE)
-    for first in range(0, len(index), ROWS):
+    for first in range(start, stop, ROWS):
         convolve(weights.matrices, windows, around, first, tiles)
         for token in range(first, min(first + ROWS, len(index))):
             finish(weights, tiles, token - first, own)

@@ -6,6 +6,8 @@ from threading import local
 
 import numpy as np
 
+from adatok_cli.core.threads import Workers
+from adatok_cli.kernels.compiling import Kernel
 from adatok_cli.kernels.matrices import ROWS, Matrices, aligned, packed, product
 from adatok_cli.lit import files
 from adatok_cli.lit.config import (
@@ -29,6 +31,8 @@ from adatok_cli.lit.plan import FACTS, Plan
 from adatok_cli.lite.picture import Picture
 
 _SIGNALS = FREQUENCIES + OTHER_VALUES  # before they are padded
+# Each group waits for its first few steps, which keep the most tokens, so idle threads take parts of those.
+_PART_TOKENS = 32 * ROWS
 
 
 class Room(local):
@@ -59,7 +63,14 @@ class HostNetwork:
         self._tensors.clear()
 
     def mend(
-        self, plan: Plan, held: Picture, correction: Picture, contrast: Picture, forebears: np.ndarray, room: Room
+        self,
+        plan: Plan,
+        held: Picture,
+        correction: Picture,
+        contrast: Picture,
+        forebears: np.ndarray,
+        room: Room,
+        workers: Workers,
     ) -> np.ndarray:
         """Add to the correction at the plan's tokens, and give their states. `forebears` are [2, N, token_width]."""
         layout, width, real = held.layout, self._width, len(plan.tokens)
@@ -73,9 +84,14 @@ class HostNetwork:
             (held.samples, correction.samples, contrast.samples),
             (plan.facts, plan.residuals, plan.units),
         )
-        head.enter(self._entrance, pictures, layout, index, listed, signals, cells)
+        parts = [(start, min(start + _PART_TOKENS, len(index))) for start in range(0, len(index), _PART_TOKENS)]
+
+        def run(kernel: Kernel, *arguments: object) -> None:
+            workers.share(lambda part: kernel(*arguments, *part), parts)
+
+        run(head.enter, self._entrance, pictures, layout, index, listed, signals, cells)
         for layer in self._before:
-            head.run_layer(layer, cells, around, spare)
+            run(head.run_layer, layer, cells, around, spare)
             cells, spare = spare, cells
         head.pool_quarters(cells, quarters := spare[: count // 4 * width].reshape(-1, width))
         tokens = product(quarters.reshape(-1, 4 * width), self._to_token)
@@ -83,11 +99,18 @@ class HostNetwork:
         states = states * self._gains + self._shifts
         head.add_to_quarters(product(states, self._from_token).reshape(-1, width), cells)
         for layer in self._after:
-            head.run_layer(layer, cells, around, spare)
+            run(head.run_layer, layer, cells, around, spare)
             cells, spare = spare, cells
-        head.open_gates(self._exit, cells, signals, spare, direct := room.take("direct", count * head.CHANGE_VALUES))
+        run(
+            head.open_gates,
+            self._exit,
+            cells,
+            signals,
+            spare,
+            direct := room.take("direct", count * head.CHANGE_VALUES),
+        )
         listed = plan.tokens, plan.units, plan.limits
-        head.leave(self._exit.synthesis, spare, direct, around, listed, layout, correction.samples)
+        run(head.leave, self._exit.synthesis, spare, direct, around, listed, layout, correction.samples)
         return states[:real]
 
     def _read_entrance(self) -> head.Entrance:

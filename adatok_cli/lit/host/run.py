@@ -1,4 +1,4 @@
-"""Mending over one run on a CPU. Its threads take a step each."""
+"""Mending over one run on a CPU. Its threads take a step each, and help each other when no step is ready."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -35,7 +35,7 @@ def mend_on_host(steps: Iterable[HeldStep], network: HostNetwork, coding: Coding
                 assert step.descent
                 for fresh in step.descent.fresh:
                     references = [started[index] for index in fresh.references]
-                    started[fresh.index] = workers.after(references, _mend_step, network, room, coding, fresh)
+                    started[fresh.index] = workers.after(references, _mend_step, network, room, workers, coding, fresh)
                 waiting.append(workers.after([started[step.index]], _shown, replace(step, descent=None)))
                 started = {index: started[index] for index in step.descent.alive}
                 if len(waiting) > ahead:
@@ -47,7 +47,9 @@ def mend_on_host(steps: Iterable[HeldStep], network: HostNetwork, coding: Coding
             yield waiting.popleft().result()
 
 
-def _mend_step(network: HostNetwork, room: Room, coding: Coding, step: Rebuilt, references: Sequence[_Done]) -> _Done:
+def _mend_step(
+    network: HostNetwork, room: Room, workers: Workers, coding: Coding, step: Rebuilt, references: Sequence[_Done]
+) -> _Done:
     held, plan = held_picture(step.held), plan_step(step, coding, ALLOWANCES[network.config.size])
     layout, drift, sides = held.layout, plan.drift, [*references[:1], *references[-1:]]
     correction, contrast = Picture.empty(layout), Picture(layout, room.take("contrast", layout.size, np.int16))
@@ -69,7 +71,7 @@ def _mend_step(network: HostNetwork, room: Room, coding: Coding, step: Rebuilt, 
     else:
         correction.samples[:] = contrast.samples[:] = 0
     if len(plan.tokens):
-        states[plan.tokens] = network.mend(plan, held, correction, contrast, forebears, room)
+        states[plan.tokens] = network.mend(plan, held, correction, contrast, forebears, room, workers)
         correction.extend()
     return _Done(held, correction, states)
 

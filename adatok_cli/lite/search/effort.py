@@ -25,9 +25,9 @@ class Effort:
     cut_jump: float = 2.0  # and this many times what the frame before it left, unlike noise and fast action
     cut_detail_floor: float = 4  # per sample of a pyramid, so that faint noise on a flat picture is no cut
     fineness_leap: int = 4  # in quarter octaves
-    level_scales: tuple[float, ...] = (1, 1, 1, 1, 1, 1)  # on tau and the step
+    lone_scale: float = 1  # on tau and the step, for a token that nothing inherits
     inheritance_power: float = 0.43  # the step goes with all that inherits a token to minus this power; 0.5 in theory
-    news_steps: float = 0.35  # a token that differs from its reference by this much inherits half of it
+    news_steps: float = 0.42  # a token that differs from its reference by this much inherits half of it
     # Denoising
     denoise_reach_frames: tuple[float, ...] = (8, 8, 1, 0, 0, 0)
     half_weight_steps: float = 0.17  # a neighbour's token that differs by this much counts half
@@ -41,8 +41,6 @@ class Effort:
     # half the bits that a coefficient costs for each further step of error
     motion_error_weights: tuple[float, ...] = (0, 1.8, 2.2, 2.6, 2.7, 2.7)
     mean_shares: tuple[float, ...] = (0, 0.25, 0.25, 0.35, 0.5, 0.7)
-    spatial_cap_shares: tuple[float, ...] = (0, 0.75, 0.75, 0.85, 0.85, 0.85)
-    spatial_cap_bits: float = 3
     hope: float = 0.8  # over the tokens tried plus 1: the share of the others' error that a trial might still remove
     good_enough_bits: tuple[float, ...] = (40, 16, 8, 8)  # no further candidate is tried for a block with less error
     worth_looking_bits: tuple[float, ...] = (70, 48, 35, 35)  # one with less keeps its best candidate, and stays whole
@@ -61,7 +59,7 @@ class Effort:
     stray_promise: float = 0.3
     split_penalty_bits: tuple[float, ...] = (1, 1, 3, 0)
     # Tokens
-    error_per_bit: tuple[float, ...] = (0.09, 0.1, 0.11, 0.11, 0.12, 0.12)  # in squared steps
+    error_per_bit: tuple[float, ...] = (0.075, 0.09, 0.11, 0.12, 0.14, 0.14)  # in squared steps
     live_cost_share: float = 0.01  # of a context's costs that each symbol coded so far decides
     exact_levels: int = 1  # earlier levels quantise each trial; later ones estimate it
     tau_share: float = 0.5
@@ -78,7 +76,7 @@ class Effort:
     final_kinds: tuple[float, ...] = (1, 1, 0, 0, 0, 0)
     worth_spatial_bits: tuple[float, ...] = (0, 15, 25, 30, 30, 30)
     spatial_within: tuple[float, ...] = (0, 2, 1.7, 1.4, 1.3, 1.3)
-    mode_error_steps: float = 0.5  # turns a mode's absolute error into squared error
+    mode_error_steps: float = 0.6  # turns a mode's absolute error into squared error
     unlikely_mode_bits: float = 4.5
     smallest_last_steps: float = 0.68  # a smaller coefficient is never worth extending a block for
     filtered_levels: int = 4  # later levels go without the loop filter

@@ -55,7 +55,7 @@ def step_scales(steps: Window, grid: tuple[int, int], step_levels: float, effort
     scales = []
     for slot, outlook in reversed(steps):
         weight = weights[slot.index]
-        scales.append(weight ** np.float32(-effort.inheritance_power) * np.float32(effort.level_scales[slot.level]))
+        scales.append(weight ** np.float32(-effort.inheritance_power) * np.float32(effort.lone_scale))
         if outlook:
             halving = np.square(scales[-1] * np.float32(effort.news_steps * step_levels)) + np.float32(1e-6)
             inherited = weight * halving / (halving + outlook.news)

@@ -1,5 +1,6 @@
 """Each preset's coding tools and search effort."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from adatok_cli.core.coding import Preset, Tools
@@ -23,7 +24,7 @@ _TOOLS = Tools(
     chroma_step_16ths=10,
 )
 _FAST = Effort(
-    denoise_reach_frames=(4, 1, 0, 0, 0, 0),
+    denoise_reach_frames=(4, 2, 1, 0, 0, 0),
     coarse_reaches=(0, 6, 4, 2, 1, 1),
     copy_trials=32,
     hope=0.5,
@@ -36,17 +37,18 @@ _FAST = Effort(
     exact_levels=0,
     worth_keeping_bits=60,
     worth_large_bits=(70, 250),
-    whole_up_to_levels=(60, 120),
+    whole_up_to_levels=(40, 70),
     split_16_past_levels=(12, 12),
     split_8_past_levels=(30, 20),
     spatial_within=(0, 1.5, 1.2, 1, 1, 1),
     worth_spatial_bits=(0, 30, 50, 80, 120, 120),
     trial_kinds_past_levels=(9999,) * 6,
-    final_kinds=(1, 1, 0, 0, 0, 0),
+    final_kinds=(1, 0, 0, 0, 0, 0),
     filtered_levels=3,
 )
 _SLOW = Effort(
     denoise_reach_frames=(16, 16, 2, 0, 0, 0),
+    coarse_reaches=(0, 12, 8, 5, 3, 3),
     polish_rounds=4,
     mixes_sides=1,
     filtered_levels=6,
@@ -80,7 +82,7 @@ _SLOW = Effort(
     split_8_past_levels=(1, 1),
 )
 PRESETS: dict[Preset, Recipe] = {
-    "fast": Recipe(_TOOLS, _FAST),
+    "fast": Recipe(replace(_TOOLS, trellis=False), _FAST),
     "medium": Recipe(_TOOLS, Effort()),
     "slow": Recipe(_TOOLS, _SLOW),
 }

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adatok_cli.kernels.compiling import hot, inner, unsigned
-from adatok_cli.kernels.simd import load, minimum, scratch, store
+from adatok_cli.kernels.simd import store
 from adatok_cli.lite.format.field import CANDIDATES, DEPTHS, KINDS, Field, displacement
 from adatok_cli.lite.format.interpolate import BLOCK_SAMPLES
 from adatok_cli.lite.format.kept import ROOT_TOKENS, z_order, z_place
@@ -52,7 +52,6 @@ SEARCH = cache_aligned(
         ("root", np.int64),  # counts from 1, so that nothing remembered need be cleared
         ("effort", EFFORT),
         ("mean_discount", np.int64),
-        ("caps", np.int32, (TOKENS, 4)),  # past which a quadrant would be coded without its reference
         ("rows", np.int64, TOKENS),
         ("columns", np.int64, TOKENS),
         ("knees", np.int64, TOKENS),
@@ -97,21 +96,15 @@ class Scene(NamedTuple):
 
 @inner
 def forget(search: Search) -> None:
-    search.root, search.block_keys[:], search.error_roots[:], search.slope_roots[:], search.product_keys[:] = (
-        0,
-        0,
-        0,
-        0,
-        0,
-    )
+    search.root = 0
+    search.block_keys[:] = search.error_roots[:] = search.slope_roots[:] = search.product_keys[:] = 0
 
 
 @inner
 def start_root(search: Search, scene: Scene, top: int, left: int) -> None:
     search.root += 1
     weight = search.effort.motion_error_weights[scene.field.level]
-    cap_share, none = search.effort.spatial_cap_shares[scene.field.level], scratch(np.int16, BLOCK_SAMPLES)
-    none[:], search.mean_discount = 0, _WHOLE_DISCOUNT * (1 - search.effort.mean_shares[scene.field.level])
+    search.mean_discount = _WHOLE_DISCOUNT * (1 - search.effort.mean_shares[scene.field.level])
     for token in range(TOKENS):
         right, down = z_place(token)
         search.rows[token], search.columns[token] = row, column = top + down, left + right
@@ -120,15 +113,6 @@ def start_root(search: Search, scene: Scene, top: int, left: int) -> None:
             step = HADAMARD_GAIN * scene.steps[row, column]
             search.knees[token] = knee = min(max(int(search.effort.knee_steps * step + 0.5), 1), MAX_KNEE)
             search.bits_per_error[token] = weight / (knee * max(step, 1.0))
-            search.caps[token][:] = 1 << 28
-            if cap_share:
-                store(search.caps[token], 0, quadrant_errors(search.sources[token], none, none, knee, _WHOLE_DISCOUNT))
-                for quadrant in range(4):
-                    search.caps[token, quadrant] = min(
-                        search.caps[token, quadrant] * cap_share
-                        + search.effort.spatial_cap_bits / search.bits_per_error[token],
-                        1 << 28,
-                    )
 
 
 @inner
@@ -186,13 +170,7 @@ def try_motion(search: Search, scene: Scene, motion: int, bits: float, choice: i
                 _block(search, scene, token, motion, 1) if side_vector(motion, 0) and side_vector(motion, 1) else first
             )
             blocks = search.sources[token], search.blocks[first], search.blocks[second]
-            store(
-                errors,
-                0,
-                minimum(
-                    quadrant_errors(*blocks, search.knees[token], search.mean_discount), load(search.caps[token], 0, 4)
-                ),
-            )
+            store(errors, 0, quadrant_errors(*blocks, search.knees[token], search.mean_discount))
         summed = (
             errors[0] + errors[1] + errors[2] + errors[3] if search.quadrant < 0 else errors[unsigned(search.quadrant)]
         )
