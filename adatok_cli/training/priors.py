@@ -4,8 +4,8 @@ The encoder's choices depend on the priors in use, so a fit from nothing needs r
 """
 
 import sys
-from collections.abc import Iterable, Sequence
-from itertools import cycle, islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -24,12 +24,14 @@ from adatok_cli.lite.format.step_streams import StepStreams, parent_of, write_st
 from adatok_cli.lite.picture import Layout, layout_for
 from adatok_cli.lite.search.presets import PRESETS
 from adatok_cli.tokens.protocol import Coded
+from adatok_cli.training.screens import screen_clip
 from adatok_cli.video.reader import VideoReader
 
 RATES = (96, 32, 12, 4, 2)  # one pass over the steps at each, so that the last ones seen weigh no more than the first
 CODING_RATES = (56, 240)  # lasting, and early
 TAU_FACTORS = (0.6, 1.2, 2.0, 3.5)
 FRAMES = 65
+SCREENS, SCREEN_SIDE = 8, 512
 Example = tuple[Coded, np.ndarray]  # a step, and its parent's mask
 
 
@@ -84,6 +86,14 @@ def _read(path: str) -> list[Planes]:
         return [frame.planes for frame in islice(reader.frames(), FRAMES)]
 
 
+def _screens() -> Iterator[list[Planes]]:
+    """Camera footage has hardly any copies to learn from."""
+    random = np.random.default_rng(0)
+    for _ in range(SCREENS):
+        clip = screen_clip(FRAMES, SCREEN_SIDE, random).round().astype(np.uint8)
+        yield [(y, u[::2, ::2], v[::2, ::2]) for y, u, v in clip]
+
+
 if __name__ == "__main__":
     with atomic_output(Path(sys.argv[1]), force=False) as temporary:
-        temporary.write_bytes(save(fit_priors(map(_read, sys.argv[2:]))))
+        temporary.write_bytes(save(fit_priors(chain(map(_read, sys.argv[2:]), _screens()))))

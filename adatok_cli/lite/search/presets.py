@@ -44,7 +44,6 @@ _FAST = Effort(
     worth_spatial_bits=(0, 30, 50, 80, 120, 120),
     trial_kinds_past_levels=(9999,) * 6,
     final_kinds=(1, 0, 0, 0, 0, 0),
-    filtered_levels=3,
 )
 _SLOW = Effort(
     denoise_reach_frames=(16, 16, 2, 0, 0, 0),
