@@ -15,13 +15,15 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+import numpy as np
 from synthetic import Strided, decoded, digests, encoded, moving_frames, video_info
+from token_clips import page, planes_of, shifted, texture
 
 from adatok_cli.codec.encoder import encode_stream, make_header
 from adatok_cli.codec.runs import held_steps
 from adatok_cli.container.header import FORMAT_VERSION
 from adatok_cli.container.reader import ContainerReader
-from adatok_cli.core.media import Chapter, Colour, Packet, Track
+from adatok_cli.core.media import Chapter, Colour, Frame, Packet, Track
 from adatok_cli.core.settings import EncodeSettings
 
 FOLDER = Path(__file__).with_name(f"version-{FORMAT_VERSION}")
@@ -45,6 +47,17 @@ CLIPS = {
     "last-kept": (video_info(), 24, {"reference": "last-kept", "restart_seconds": 0.8}),
     "exact": (video_info(32, 16), 20, {"exact": True, "tau": 0.1}),
 }
+# From version 2. Each preset has tools or choices of its own.
+SCREENS = {f"screen-{preset}": preset for preset in ("fast", "medium", "slow")}
+
+
+def screen_frames():
+    """Text, for copies and guards, beside a smooth drift, for large blocks. It rests now and then, for repeats."""
+    text, smooth = page(160, 80), np.kron(texture(24, 24), np.ones((8, 8)))
+    for number in range(40):
+        moved = number - min(max(number - 10, 0), 4)
+        luma = np.hstack([text[2 * moved :][:80], shifted(smooth, 0.3 * moved, 0)[:80, :112] + moved])
+        yield Frame(planes_of(luma), number, 1)
 
 
 def described(frames):
@@ -69,13 +82,16 @@ def write_latents(path):
 
 
 def main():
-    FOLDER.mkdir(exist_ok=True)
+    FOLDER.mkdir()
     recorded = {}
     for name, (info, count, settings) in CLIPS.items():
         items = list(moving_frames(info.shape, count, cut_at=count * 2 // 3))
         if info.tracks:
             items = PACKETS + [replace(frame, pts=frame.pts**2, duration=frame.pts + 1) for frame in items]
         (FOLDER / f"{name}.adatok").write_bytes(data := encoded(info, items, **settings))
+        recorded[name] = described(decoded(data))
+    for name, preset in SCREENS.items():
+        (FOLDER / f"{name}.adatok").write_bytes(data := encoded(video_info(192, 80), screen_frames(), preset=preset))
         recorded[name] = described(decoded(data))
     write_latents(FOLDER / "latents.adatok")
     recorded["latents"] = described_latents(FOLDER / "latents.adatok")
