@@ -27,13 +27,13 @@ class Effort:
     fineness_leap: int = 4  # in quarter octaves
     lone_scale: float = 1  # on tau and the step, for a token that nothing inherits
     inheritance_power: float = 0.43  # the step goes with all that inherits a token to minus this power; 0.5 in theory
-    news_steps: float = 0.42  # a token that differs from its reference by this much inherits half of it
+    news_steps: float = 0.48  # a token that differs from its reference by this much inherits half of it
     # Denoising
     denoise_reach_frames: tuple[float, ...] = (8, 8, 1, 0, 0, 0)
     half_weight_steps: float = 0.17  # a neighbour's token that differs by this much counts half
     noise_limit_steps: float = 0.4
     # Motion
-    coarse_reaches: tuple[float, ...] = (0, 8, 5, 3, 2, 2)  # samples searched in full at the coarsest level
+    coarse_reaches: tuple[float, ...] = (0, 16, 10, 6, 3, 2)  # samples searched in full at the coarsest level
     lost_error: int = 2500  # over a block of the pyramid: past it, a token may have scrolled out of that reach
     scroll_voters: int = 32
     scroll_votes: int = 3
@@ -44,7 +44,7 @@ class Effort:
     hope: float = 0.8  # over the tokens tried plus 1: the share of the others' error that a trial might still remove
     good_enough_bits: tuple[float, ...] = (40, 16, 8, 8)  # no further candidate is tried for a block with less error
     worth_looking_bits: tuple[float, ...] = (70, 48, 35, 35)  # one with less keeps its best candidate, and stays whole
-    far_pixels: float = 1.5  # slopes do not lead to a rough motion that is further off
+    far_pixels: float = 0.4  # a token whose rough motion is further off than this speaks for a trial or a split
     worth_seed_bits: tuple[float, ...] = (90, 80, 60, 80)  # of error in such tokens, before their motion is tried
     stray_share: float = 0.4  # and of the block's error
     worth_searching_bits: tuple[float, ...] = (8, 8, 9, 13)  # that slopes must promise
@@ -59,7 +59,7 @@ class Effort:
     stray_promise: float = 0.3
     split_penalty_bits: tuple[float, ...] = (1, 1, 3, 0)
     # Tokens
-    error_per_bit: tuple[float, ...] = (0.075, 0.09, 0.11, 0.12, 0.14, 0.14)  # in squared steps
+    error_per_bit: tuple[float, ...] = (0.08, 0.095, 0.11, 0.11, 0.11, 0.095)  # in squared steps
     live_cost_share: float = 0.01  # of a context's costs that each symbol coded so far decides
     exact_levels: int = 1  # earlier levels quantise each trial; later ones estimate it
     tau_share: float = 0.5

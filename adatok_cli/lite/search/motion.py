@@ -194,7 +194,7 @@ def _is_far_from_seed(search: Search, scene: Scene, token: int) -> bool:
 
 @inner
 def _stray_bits(search: Search, scene: Scene) -> tuple[float, int]:
-    """The error in tokens whose rough motion is too far off for slopes to tell, and the worst of those."""
+    """The error in tokens whose rough motion is far from the best so far, and the worst of those."""
     bits, worst = 0.0, -1
     for index in range(search.token_count):
         token = search.tokens[index]
