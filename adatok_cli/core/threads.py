@@ -61,13 +61,17 @@ class Workers:
 
     def share[Item](self, function: Callable[[Item], None], items: Sequence[Item]) -> None:
         """Call `function` on each item, with help from any threads that are idle. A job of this pool may call it."""
-        offers = [self._pool.submit(function, item) if self._pool else Future() for item in items[1:]]
-        function(items[0])
-        for item, offer in zip(items[:0:-1], offers[::-1], strict=True):
-            if offer.cancel():
-                function(item)
-            else:
-                offer.result()
+        offers: list[Future] = []
+        try:
+            offers += (self._pool.submit(function, item) if self._pool else Future() for item in items[1:])
+            function(items[0])
+            for item, offer in zip(items[:0:-1], offers[::-1], strict=True):
+                if offer.cancel():
+                    function(item)
+                else:
+                    offer.result()
+        finally:  # the caller may reuse what the function writes to
+            wait([offer for offer in offers if not offer.cancel()])
 
     def after(self, needs: Sequence[Future], function: Callable[..., Any], *args: Any) -> Future:
         """Call `function(*args, results of needs)`. No thread sits waiting for the needs, and their errors pass on."""

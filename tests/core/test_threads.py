@@ -74,3 +74,14 @@ def test_an_idle_thread_takes_a_share_and_its_error_comes_back():
 
     with Workers(2) as workers, pytest.raises(KeyError):
         workers.share(work, [0, 1])
+
+
+def test_no_share_of_the_work_runs_after_an_error():
+    done, is_busy = [], threading.Event()
+    with Workers(1, beside=True) as workers:
+        workers.submit(is_busy.wait, 60)
+        with pytest.raises(ZeroDivisionError):
+            workers.share(lambda item: done.append(1 / item), [0, 1, 2])
+        is_busy.set()
+        workers.submit(int).result()
+    assert not done
