@@ -35,8 +35,8 @@ class Footprint:
 
 
 READING = Footprint(3, 24, 26, 30)  # 8-bit H.264; deeper samples double it
-ENCODING_MOTION = Footprint(13, 115, 390, 450)
-ENCODING_LAST_KEPT = Footprint(13, 115, 187, 187)
+ENCODING_MOTION = Footprint(21, 123, 398, 466)  # on text, where the search for copies takes 8 for each step in hand
+ENCODING_LAST_KEPT = Footprint(21, 123, 195, 195)
 ENCODING_LATENTS = Footprint(26, 70, 70, 70)  # a pretrained network's own memory comes on top
 RESERVED_BY_BLOCKS = Footprint(16, 70, 56, 56)  # buffers for the worst case, untouched, which only ulimit counts
 DECODING_BLOCKS = Footprint(10, 72, 130, 205)

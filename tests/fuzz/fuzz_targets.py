@@ -13,6 +13,7 @@ from fractions import Fraction
 
 import numpy as np
 from synthetic import SPEC, Pipe, Strided, encoded, moving_frames, video_info
+from token_clips import page
 
 from adatok_cli.codec.decoder import decode_file
 from adatok_cli.codec.runs import held_steps, step_masks
@@ -114,7 +115,9 @@ def seeds():
 
 def _coded(spec, coding, shape):
     if coding.storage == "blocks":
-        planes = (frame.planes for frame in moving_frames(shape, 20 if coding.tau else 3))
+        planes = [frame.planes for frame in moving_frames(shape, 20 if coding.tau else 3)]
+        for number, (luma, _, _) in enumerate(planes):  # text that changes, for copies
+            luma[:24] = page(24, shape.width, number // 3)[: shape.height].astype(luma.dtype) << (shape.bit_depth - 8)
         return encode_run(planes, shape, Lite(), coding, threads=1, restart_at_cuts=False)
     latents = np.random.default_rng(0).normal(0, 0.3, (3, *spec.grid(shape), spec.channels)).cumsum(0)
     return encode_latents(latents.astype(np.float32), spec, coding)

@@ -8,13 +8,30 @@ import pytest
 from token_clips import pan, shifted, texture
 from twins import KINDS_OF_SAMPLES, compiled, picture_of, random_picture, random_samples, rms_levels, vector
 
+from adatok_cli.kernels.range_coder import finish_encoding
 from adatok_cli.kernels.simd import store
-from adatok_cli.lite.format import level_syntax, rebuild, spatial, transform, vectors
+from adatok_cli.lite.format import level_syntax, motion_syntax, rebuild, spatial, transform, vectors
+from adatok_cli.lite.format.field import new_field
 from adatok_cli.lite.format.flags import TRELLIS
 from adatok_cli.lite.format.priors import CONTEXTS, newest_priors
-from adatok_cli.lite.search import blocks, choose, coarse, costs, denoise, lookahead, quantise, rough, trellis
+from adatok_cli.lite.picture import layout_for
+from adatok_cli.lite.search import (
+    blocks,
+    choose,
+    coarse,
+    costs,
+    denoise,
+    lookahead,
+    motion,
+    quantise,
+    rough,
+    trellis,
+    trials,
+)
 from adatok_cli.lite.search.align import align, pyramid_of
-from adatok_cli.lite.search.effort import Effort
+from adatok_cli.lite.search.effort import Effort, with_effort
+from adatok_cli.lite.search.presets import PRESETS
+from adatok_cli.tokens.protocol import Slot
 from adatok_cli.training.priors import fit_priors
 
 any_samples = pytest.mark.parametrize("samples", KINDS_OF_SAMPLES)
@@ -82,6 +99,31 @@ def test_the_coarse_search_finds_a_long_shift():
     found, _ = coarse.coarse_search(*(pyramid_of(picture_of(each)) for each in (luma, shifted(luma, 37, -22))))
     components = np.array([compiled(vectors.components)(each) for each in found.ravel()])
     assert np.abs(np.median(components, 0) - (148, -88)).max() <= 2
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("length", [-vectors.VECTOR_LIMIT, vectors.VECTOR_LIMIT])
+def test_motions_at_the_limit_are_read_back_as_they_were_chosen(preset, length):
+    """Each token's seed leads far outside the picture, to an edge that only some tokens look like."""
+    (tools, effort), random, reference = PRESETS[preset], np.random.default_rng(0), texture(128, 128)
+    reference[:, [0, -1]] = 250
+    source = picture_of(np.where(np.kron(random.random((16, 16)) < 0.4, np.ones((8, 8))), 250, reference))
+    field, held = new_field(source.layout, Slot(1, (0, 2), 5), [None, None], tools), picture_of(reference).samples
+    seeds, steps = np.full((8, 8), vector(length, 0)), np.full((8, 8), 10, np.float32)
+    scene = trials.Scene(field, (held, held), source.samples, source.layout, seeds, steps)
+    motion.search_field(with_effort(trials.SEARCH, effort), scene, newest_priors().bits("motion"))
+    assert max(abs(compiled(vectors.components)(each % 2**30)[0]) for each in field.motions.flat if each % 2**30) > 8000
+    motion_syntax.write_field(coder := newest_priors().model("motion").encoder(1 << 16), field)
+    back = new_field(source.layout, Slot(1, (0, 2), 5), [None, None], tools)
+    motion_syntax.code_field(newest_priors().model("motion").decoder(finish_encoding(coder)), back, back.motions)
+    assert np.array_equal(back.motions, field.motions)
+
+
+def test_a_motion_that_cannot_be_written_is_an_error():
+    field = new_field(layout_for(4, 4), Slot(1, (0, 2), 5), [None, None], PRESETS["medium"].tools)
+    field.motions[:] = vector(40, 0)  # while its choices name the first candidate, which is no movement
+    with pytest.raises(RuntimeError, match="cannot be written"):
+        motion_syntax.write_field(newest_priors().model("motion").encoder(1 << 16), field)
 
 
 def test_align_follows_a_fractional_shift():

@@ -128,6 +128,13 @@ def _code_block(coder: Coder, field: Field, known: np.ndarray, y: int, x: int, d
     set_block(field, known, y, x, depth, candidate * KINDS + kind, motion)
 
 
+def write_field(coder: Coder, field: Field) -> None:
+    """A motion that the syntax cannot hold would give a reader other pictures than the encoder has, with no sign."""
+    code_field(coder, field, as_read := np.zeros_like(field.motions))
+    if not np.array_equal(as_read, field.motions):
+        raise RuntimeError("the search chose a motion that cannot be written")
+
+
 @kernel
 def code_field(coder: Coder, whole_field: Field, known: np.ndarray) -> None:
     """Code a field. `known` starts as zeros and ends as its motions; a decoder passes `field.motions` itself."""

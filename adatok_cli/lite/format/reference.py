@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from adatok_cli.core.coding import Tools
 from adatok_cli.kernels.range_coder import finish_encoding
 from adatok_cli.lite.format.field import Field, new_field
-from adatok_cli.lite.format.motion_syntax import code_field, most_field_bytes
+from adatok_cli.lite.format.motion_syntax import code_field, most_field_bytes, write_field
 from adatok_cli.lite.format.order import halving_order
 from adatok_cli.lite.format.predict import predict
 from adatok_cli.lite.format.priors import Priors
@@ -33,7 +31,7 @@ class Motion:
     def pack(self, steps: Sequence[Coded]) -> bytes:
         coder = self._model.encoder(len(steps) * most_field_bytes(self.layout.rows * self.layout.columns))
         for field in (step.motion for step in steps if step.motion):
-            code_field(coder, field, np.zeros_like(field.motions))
+            write_field(coder, field)
         return finish_encoding(coder)
 
     def unpack(self, data: bytes, slots: Sequence[Slot]) -> list[Field | None]:

@@ -17,7 +17,7 @@ from adatok_cli.lite.format.field import new_field
 from adatok_cli.lite.format.flags import flags_of
 from adatok_cli.lite.format.kept import KeptBlocks
 from adatok_cli.lite.format.masks import MOST_BYTES_A_TOKEN, check_counts, code_mask
-from adatok_cli.lite.format.motion_syntax import code_field, most_field_bytes
+from adatok_cli.lite.format.motion_syntax import code_field, most_field_bytes, write_field
 from adatok_cli.lite.format.order import pack_steps, unpack_steps
 from adatok_cli.lite.format.priors import CONTEXTS, Priors
 from adatok_cli.lite.format.storage import check_restart, most_block_bytes
@@ -55,7 +55,7 @@ def write_step(step: Coded, parent_mask: np.ndarray, models: dict[str, Model]) -
     code_mask(coder, mask, parent_mask, count, step.slot.level, step.kept.flags)
     mask_bits = bits_written(coder)
     if step.motion:
-        code_field(models["motion"].continuing(coder), step.motion, np.zeros_like(step.motion.motions))
+        write_field(models["motion"].continuing(coder), step.motion)
     motion_bits = bits_written(coder) - mask_bits
     if count:
         code_blocks(models["blocks"].continuing(coder), step.kept, step.slot.level)

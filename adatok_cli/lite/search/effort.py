@@ -79,7 +79,8 @@ class Effort:
     mode_error_steps: float = 0.6  # turns a mode's absolute error into squared error
     unlikely_mode_bits: float = 4.5
     smallest_last_steps: float = 0.68  # a smaller coefficient is never worth extending a block for
-    filtered_levels: int = 3  # later levels go without the loop filter
+    filtered_levels: int = 3  # later levels go without the loop filter,
+    telling_strength: int = 3  # unless a reference needed so much of it on luma, as blurred footage does
     # Copies within the picture. Levels are 8-bit ones, between neighbouring samples.
     drawn_share: float = 0.004  # of a step's tokens must be new and look drawn, or it is not searched
     sharp_levels: int = 48

@@ -25,6 +25,7 @@ from adatok_cli.lite.format.field import (
 from adatok_cli.lite.format.flags import FINE_VECTORS
 from adatok_cli.lite.format.kept import z_place
 from adatok_cli.lite.format.vectors import (
+    VECTOR_LIMIT,
     components,
     motion_of,
     moved,
@@ -96,14 +97,16 @@ def _cheapest_choice(search: Search, motion: int) -> tuple[float, int]:
 
 
 @hot
-def _on_units(search: Search, motion: int) -> int:
-    first, second = snapped(side_vector(motion, 0), search.unit), snapped(side_vector(motion, 1), search.unit)
-    return motion_of(first, second)
+def on_units(packed: int, unit: int) -> int:
+    """A vector that offsets can reach, or none. Rounding down must not pass the limit, where a reader clamps it."""
+    x, y = components(packed)
+    least = unit - 1 - VECTOR_LIMIT
+    return snapped(vector(max(x, least), max(y, least)), unit) if packed else 0
 
 
 @inner
 def _try(search: Search, scene: Scene, motion: int) -> None:
-    motion = _on_units(search, motion)
+    motion = motion_of(on_units(side_vector(motion, 0), search.unit), on_units(side_vector(motion, 1), search.unit))
     if motion != search.motion:
         bits, choice = _cheapest_choice(search, motion)
         try_motion(search, scene, motion, bits, choice)

@@ -30,6 +30,7 @@ _FAST = Effort(
     inheritance_power=0.39,
     error_per_bit=(0.1, 0.12, 0.14, 0.15, 0.16, 0.14),
     filtered_levels=2,
+    telling_strength=9999,
     copy_trials=32,
     hope=0.5,
     good_enough_bits=(150, 70, 40, 40),

@@ -54,7 +54,8 @@ class BlockSearch(BlockStorage):
         repeats = find_repeats(plan.content, predicted, effort) if self.tools.copies else Repeats.none(layout)
         draft = Draft(*goal, kept, held.samples, layout, bits, *block_costs(bits), repeats)
         choose_tokens(with_effort(ROOT_STATE, effort), draft, plan.slot.level, tau_step, tolerance)
-        if kept.mask.any() and plan.slot.level < effort.filtered_levels:
+        is_blocky = any(reference.kept.smoothing[0] >= effort.telling_strength for reference in references)
+        if kept.mask.any() and (plan.slot.level < effort.filtered_levels or is_blocky):
             noise = noise_of(held, kept, self.steps, range(3))
             choose_strengths(held.samples, layout, kept, noise, plan.content.samples)
             if kept.flags & GUARDS and kept.smoothing.any():
