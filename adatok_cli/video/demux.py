@@ -13,6 +13,7 @@ from av.stream import Stream
 
 from adatok_cli.core.errors import VideoError
 from adatok_cli.core.media import SoundForm, Track
+from adatok_cli.video.attachments import attachments_of
 from adatok_cli.video.clock import MADE_FOR_JOINING, VIDEO, Read
 from adatok_cli.video.ffmpeg import fraction
 from adatok_cli.video.forms import FormWatcher, first_form
@@ -169,6 +170,8 @@ class Demuxer:
             (LostTrack if is_played(stream) else str)(f"track {stream.index} ({name}) is not kept")
             for stream, name in part.left_out
         ]
+        if part is not self.first and set(_attached(part)) - set(_attached(self.first)):
+            losses.append("what is attached to a later recording is not kept")
         for stream in part.carried:
             if stream.index in self._lanes or (is_unsent_sound(stream) and stream.id in self._ids.values()):
                 continue
@@ -187,6 +190,10 @@ class Demuxer:
 
     def _note(self, losses: list[str]) -> None:
         self._notices += [loss for loss in dict.fromkeys(losses) if loss not in self._notices]
+
+
+def _attached(part: Part) -> Iterator[bytes]:
+    return (attachment.data for attachment in attachments_of(part.container, part.covers))
 
 
 def _count_in(packet: av.Packet, time_base: Fraction) -> None:

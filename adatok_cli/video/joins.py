@@ -40,6 +40,12 @@ _FLV_TAG_HEAD_BYTES = 11
 _FLV_SOUND, _FLV_VIDEO, _FLV_SCRIPT = 8, 9, 18
 _FLV_AAC, _FLV_H264, _FLV_NAMED_SOUND = 10, 7, 9  # codecs; the last is followed by a four-character code
 _ASF_HEADER = re.compile(re.escape(bytes.fromhex("3026b2758e66cf11a6d900aa0062ce6c")))
+_AVI_HEADER = re.compile(rb"RIFF.{4}AVI LIST", re.DOTALL)
+_MATROSKA_HEADER = re.compile(
+    rb"\x1a\x45\xdf\xa3(?:[\x80-\xff]|\x40.|\x01\0{6}.)\x42[\x82\x85-\x87\xf2\xf3\xf7][\x81\x84\x88]", re.DOTALL
+)
+_MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+_WHOLE_HEADERS = (_ASF_HEADER, _AVI_HEADER, _MATROSKA_HEADER)  # of formats that announce every stream at their start
 _LONGEST_MARK_BYTES = 16
 _BOX_HEAD_BYTES = 16
 
@@ -142,8 +148,8 @@ def pieces(read: Callable[[int], bytes], chunk_bytes: int, *, at_late_sound: boo
         marked = _cut_program_stream(chunks())
     elif _FLV_HEADER.match(head):
         marked = _cut_at_new_flv_codecs(_cut_at(_FLV_HEADER, chunks()))
-    elif _ASF_HEADER.match(head):
-        marked = _cut_at(_ASF_HEADER, chunks())
+    elif header := _whole_header(head):
+        marked = _cut_at(header, chunks(), _declared_bytes(head))
     elif _opens_mp4(head):
         marked = _cut_mp4(chunks())
     else:
@@ -157,13 +163,12 @@ def pieces(read: Callable[[int], bytes], chunk_bytes: int, *, at_late_sound: boo
 
 
 def can_be_joined(head: bytes) -> bool:
-    """Matroska and AVI can too, but FFmpeg reads on through those by itself."""
-    has_header = head.startswith(_PACK) or _opens_mp4(head) or _FLV_HEADER.match(head) or _ASF_HEADER.match(head)
+    has_header = head.startswith(_PACK) or _opens_mp4(head) or _FLV_HEADER.match(head) or _whole_header(head)
     return bool(has_header or _IN_STEP.search(head, 0, 4 * _LONGEST_STRIDE))
 
 
 def slices(file: BinaryIO) -> list[Slice] | None:
-    """The recordings of MP4 or MPEG-PS, from where the file stands. None for a format that is read in `pieces`."""
+    """The recordings, from where the file stands. None for a format that is read in `pieces`."""
     origin, head = file.tell(), file.read(HEAD_BYTES)
     if _opens_mp4(head):
         bounds, position, end, boxes = [origin], origin, file.seek(0, SEEK_END), _Boxes()
@@ -172,7 +177,9 @@ def slices(file: BinaryIO) -> list[Slice] | None:
             bounds += [position] * boxes.begins_another(head := file.read(_BOX_HEAD_BYTES))
             position += _box_bytes(head) or end
         bounds.append(end)
-    elif head.startswith(_PACK):
+    elif origin + _declared_bytes(head) >= (end := file.seek(0, SEEK_END)):
+        bounds = [origin, end]
+    elif head.startswith(_PACK) or _AVI_HEADER.match(head) or _MATROSKA_HEADER.match(head):
         file.seek(origin)
         each = pieces(file.read, FILE_CHUNK_BYTES, at_late_sound=True)
         bounds = list(accumulate(map(_length_of, each), initial=origin))
@@ -180,6 +187,23 @@ def slices(file: BinaryIO) -> list[Slice] | None:
         bounds = []
     file.seek(origin)
     return [Slice(file, start, end) for start, end in pairwise(bounds)] or None
+
+
+def _whole_header(head: bytes) -> re.Pattern[bytes] | None:
+    return next((header for header in _WHOLE_HEADERS if header.match(head)), None)
+
+
+def _declared_bytes(head: bytes) -> int:
+    """Of an AVI or Matroska recording that says, or 0. Nothing within that is a join, not even an attached video."""
+    if _AVI_HEADER.match(head):
+        return 0 if head[4:8] == b"\xff" * 4 else 8 + int.from_bytes(head[4:8], "little")
+    before, _, after = head.partition(_MATROSKA_SEGMENT)
+    if not (_MATROSKA_HEADER.match(head) and after):
+        return 0
+    size_bytes = 9 - after[0].bit_length()
+    unknown = (1 << 7 * size_bytes) - 1  # a recorder's, which cannot go back to fill it in
+    size = int.from_bytes(after[:size_bytes]) & unknown
+    return 0 if size == unknown else len(before) + len(_MATROSKA_SEGMENT) + size_bytes + size
 
 
 def _length_of(piece: Piece) -> int:
@@ -224,15 +248,16 @@ def _cut_mp4(chunks: Iterator[bytes]) -> Iterator[bytes | None]:
     yield held
 
 
-def _cut_at(header: re.Pattern[bytes], chunks: Iterable[bytes]) -> Iterator[bytes | None]:
-    held = b""
+def _cut_at(header: re.Pattern[bytes], chunks: Iterable[bytes], first_bytes: int = 0) -> Iterator[bytes | None]:
+    """The first piece has at least `first_bytes`."""
+    held, start = b"", first_bytes
     for chunk in chunks:
         held += chunk
-        while match := header.search(held, 1):
+        while match := header.search(held, max(start, 1)):
             yield from (held[: match.start()], None)
-            held = held[match.start() :]
-        yield held[:-_LONGEST_MARK_BYTES]
-        held = held[-_LONGEST_MARK_BYTES:]
+            held, start = held[match.start() :], 0
+        yield (passed := held[:-_LONGEST_MARK_BYTES])
+        held, start = held[len(passed) :], start - len(passed)
     yield held
 
 

@@ -102,6 +102,56 @@ def test_mp4_files_can_be_joined(tmp_path, muxers, as_pipe):
         assert_shows(read(whole, "rgb", start_seconds=2.45, duration_seconds=0.2)[1], [5, 6], tolerance=9)
 
 
+@pytest.mark.parametrize(("suffix", "muxer"), [(".avi", {}), (".mkv", {}), (".mkv", {"live": "1"})])
+@pytest.mark.parametrize("sounds", [(None, "pcm_s16le"), ("pcm_s16le", "mp2", "pcm_s16le")])
+def test_avi_and_matroska_files_can_be_joined(tmp_path, suffix, muxer, sounds):
+    parts = [{"sound": sound, "seconds": 2.4} for sound in sounds]  # whole frames of sound, as AVI's clock is coarse
+    files = [
+        recording(tmp_path / f"{n}{suffix}", start=0, codec="mpeg4", muxer=muxer, **part)
+        for n, part in enumerate(parts)
+    ]
+    assert_whole_and_in_sync(codec_round_trip(whole := joined(*files), ".mkv")[0], parts)
+    assert len(read(Unseekable(whole.read_bytes()))[1]) == 24 * len(parts)
+
+
+def test_sound_does_not_drift_over_many_joins_of_avi(tmp_path):
+    """Each part's sound is 16 ms longer than its pictures, which can move only by whole frames of 100 ms."""
+    part = recording(tmp_path / "a.avi", start=0, codec="mpeg4")
+    target, _ = codec_round_trip(joined(*[part] * 12), ".mkv")
+    assert bursts(target) == pytest.approx([picture.time for picture in pictures(target)[10::20]], abs=0.065)
+
+
+@pytest.mark.parametrize("suffix", [".avi", ".mkv"])
+def test_joined_pcm_keeps_its_pitch_at_another_rate(tmp_path, suffix):
+    sounds = [tone("pcm_s16le", rate=rate, layout="stereo") for rate in (48000, 24000)]
+    files = [
+        recording(tmp_path / f"{n}{suffix}", start=0, codec="mpeg4", sound=None, extras=[sound])
+        for n, sound in enumerate(sounds)
+    ]
+    assert_whole_and_in_sync(codec_round_trip(joined(*files), ".mkv")[0], [{}, {}])
+
+
+def test_a_video_that_is_attached_is_no_join(tmp_path):
+    inner = recording(tmp_path / "inner.mkv", 0.5, sound=None).read_bytes()
+
+    def attach(output):
+        output.add_attachment("extra.mkv", "video/x-matroska", inner)
+        return []
+
+    source = recording(tmp_path / "a.mkv", start=0, sound=None, extras=[attach])
+    assert len(read(source)[1]) == len(read(Unseekable(source.read_bytes()))[1]) == 20
+
+
+def test_a_later_recordings_attachment_gets_a_notice(tmp_path):
+    def attach(output):
+        output.add_attachment("a.ttf", "font/ttf", b"glyphs")
+        return []
+
+    plain, rich = (recording(tmp_path / f"{n}.mkv", start=0, sound=None, extras=[attach] * n) for n in range(2))
+    assert read(joined(plain, rich))[0].notices == ["what is attached to a later recording is not kept"]
+    assert not read(joined(rich, rich))[0].notices
+
+
 def test_wmv_files_can_be_joined(tmp_path):
     files = [recording(tmp_path / f"{n}.wmv", start=0, codec="wmv2", sound=None) for n in range(2)]
     alone, together = ([frame.planes[0] for frame in read(path)[1]] for path in (files[0], joined(*files)))
