@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from threading import Event
 from typing import BinaryIO, cast
 
 import numpy as np
@@ -23,6 +24,7 @@ from adatok_cli.core.settings import EncodeSettings, Goal
 from adatok_cli.core.threads import Progress
 from adatok_cli.evaluation.rows import CEILING, Filling, Row, Sweep
 from adatok_cli.evaluation.scoring import score
+from adatok_cli.kernels.compiling import on_first_compile
 from adatok_cli.tokens.rule import MaskCache
 
 _KEEP_RATE_AIM = 0.002  # rows are compared at one rate, so they land closer than an encode needs to
@@ -94,10 +96,14 @@ class _Encoder:
         backbone = self.replay.rewound(coding)
         # The block coder chooses tokens as it codes them, so there the whole encode counts.
         timed = None if coding.storage == "blocks" else _TimedRule(backbone, coding.tau)
+        on_first_compile((has_compiled := Event()).set)
         started = time.perf_counter()
         with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
             stand_in = cast(Backbone, timed or backbone)
             result = encode_file(self.source, cast(BinaryIO, file), settings, progress=progress, backbone=stand_in)
+        if has_compiled.is_set() and not timed:  # which would dwarf the time of choosing
+            Path(file.name).unlink()
+            return self.encode(settings, progress)
         return _Trial(Path(file.name), result, timed.seconds if timed else time.perf_counter() - started)
 
     def encode_keeping(self, goal: Goal, settings: EncodeSettings, notices: list[str]) -> _Trial:
