@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw, ImageFont
 from token_clips import decode, luma_psnr, page, planes_of, shape_of, size, texture
 from twins import KINDS_OF_SAMPLES, compiled, picture_of, random_picture, vector
 
@@ -75,18 +76,19 @@ def test_only_new_text_is_searched_for_repeats():
     assert not repeats.find_repeats(picture_of(texture(96, 160)), None, effort).likely.any()
 
 
+def coded(frames, preset, has_copies):
+    """The bytes, and the frames that come back."""
+    coding = choose_coding(Lite(), None, None, False, preset)
+    coding = replace(coding, tools=replace(coding.tools, copies=has_copies))
+    spans = list(encode_run(frames, shape_of(frames), Lite(), coding, threads=1, restart_at_cuts=False, preset=preset))
+    return size(spans), [step.picture.to_planes(shape_of(frames)) for step in decode(shape_of(frames), coding, spans)]
+
+
 @pytest.mark.parametrize("preset", PRESETS)
 def test_copies_make_a_page_much_smaller_and_no_worse(preset):
-    frames, results = [planes_of(page(160, 256))], []
-    for has_copies in (False, True):
-        coding = replace(choose_coding(Lite(), None, None, False), tools=replace(TOOLS, copies=has_copies))
-        spans = list(
-            encode_run(frames, shape_of(frames), Lite(), coding, threads=1, restart_at_cuts=False, preset=preset)
-        )
-        back = [step.picture.to_planes(shape_of(frames)) for step in decode(shape_of(frames), coding, spans)]
-        results.append((size(spans), luma_psnr(frames, back)))
-    (plain_bytes, plain_db), (copied_bytes, copied_db) = results
-    assert copied_bytes < 0.6 * plain_bytes and copied_db > plain_db - 0.5
+    frames = [planes_of(page(160, 256))]
+    (plain_bytes, plain), (copied_bytes, copied) = coded(frames, preset, False), coded(frames, preset, True)
+    assert copied_bytes < 0.6 * plain_bytes and luma_psnr(frames, copied) > luma_psnr(frames, plain) - 0.5
 
 
 @pytest.mark.parametrize(("right", "down"), [(0, 150), (0, -122), (134, 0)])
@@ -100,3 +102,21 @@ def test_a_scroll_beyond_the_coarse_search_is_found(right, down):
     assert (vectors == wanted).mean() < 0.2
     scroll.follow_scroll(target[0], source[0], vectors, errors, Effort())
     assert (vectors == wanted).mean() > 0.5
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("ink", [30, 160, 205])
+def test_copies_do_not_turn_digits_into_ones_like_them(preset, ink):
+    """Scanners that copy glyphs have printed 8 for 6. Dark lines invite copies; the faintest smudge even without."""
+    cells = [Image.new("L", (7, 12)) for _ in range(10)]
+    for digit, cell in enumerate(cells):
+        ImageDraw.Draw(cell).text((0, -1), str(digit), 255, ImageFont.load_default(10))
+    digits, depths = np.random.default_rng(0).integers(0, 10, (16, 32)), np.tile([205, 235 - ink], 8)
+    glyphs = 235 - np.array(cells) / 255 * depths[:, None, None, None]  # [line, digit, y, x]
+    frames = [planes_of(glyphs[np.arange(16)[:, None], digits].swapaxes(1, 2).reshape(192, 224))]
+
+    def misread(has_copies):
+        shown = coded(frames, preset, has_copies)[1][0][0].reshape(16, 12, 32, 7).swapaxes(1, 2)
+        return np.count_nonzero(np.square(shown[:, :, None] - glyphs[:, None]).sum((3, 4)).argmin(2) != digits)
+
+    assert misread(True) <= 2 * misread(False)

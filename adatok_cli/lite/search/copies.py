@@ -10,12 +10,13 @@ from adatok_cli.lite.format.copies import copy_origin
 from adatok_cli.lite.format.kept import CELL, ROOT, STEP_SHIFT
 from adatok_cli.lite.format.level_syntax import OFFSET_BINS
 from adatok_cli.lite.format.vectors import VECTOR_LIMIT, components, vector
-from adatok_cli.lite.picture import sample_index
+from adatok_cli.lite.picture import SAMPLE_BITS, SAMPLE_MAX, sample_index
 from adatok_cli.lite.search.blocks import Draft, Root, root_index, subtract
 from adatok_cli.lite.search.quantise import UNLIMITED
 from adatok_cli.lite.search.repeats import LARGE, SMALL
 
 _LARGE_SIDE = 8  # of a large pattern
+_LEVEL = 1 << (SAMPLE_BITS - 8)
 
 
 @inner
@@ -38,6 +39,26 @@ def _error_bits(root: Root, draft: Draft, x: int, y: int, side: int, offset: int
     at, there = root_index(0, x, y), sample_index(draft.layout, 0, left, top)
     squared = subtract(root.source, at, ROOT, draft.samples, there, draft.layout.stride, side, root.errors)
     return root.effort.copy_error_bits * side * squared**0.5 * (1 << STEP_SHIFT) / root.steps[0]
+
+
+@inner
+def _swaps_faint_strokes(root: Root, draft: Draft, x: int, y: int, side: int, offset: int) -> bool:
+    """Whether a copy is wrong where strokes are too faint for levels to mend it, and would show another letter."""
+    effort, (left, top) = root.effort, copy_origin(draft.layout, x, y, side, offset)
+    step_levels = root.steps[0] / (1 << STEP_SHIFT) * min(1 / _LEVEL, effort.default_step_levels / root.tau_step)
+    for cell in range((side // CELL) ** 2):
+        right, down = CELL * (cell % (side // CELL)), CELL * (cell // (side // CELL))
+        low, high, worst = SAMPLE_MAX, 0, 0
+        for place in range(CELL * CELL):
+            across, line = right + place % CELL, down + place // CELL
+            own = root.source[root_index(0, x + across, y + line)]
+            copied = draft.samples[sample_index(draft.layout, 0, left + across, top + line)]
+            low, high, worst = min(low, own), max(high, own), max(worst, abs(own - copied))
+        contrast_levels = (high - low) / _LEVEL
+        is_faint = effort.least_stroke_levels < contrast_levels < effort.faint_stroke_steps * step_levels
+        if is_faint and worst > effort.swapped_share * (high - low):
+            return True
+    return False
 
 
 @inner
@@ -66,4 +87,4 @@ def choose_offset(root: Root, draft: Draft, x: int, y: int, side: int) -> tuple[
                 bits = _offset_bits(draft, likely, offset)
                 if cost + bits < least:
                     best, best_bits, least = offset, bits, cost + bits
-    return best, best_bits
+    return 0 if best and _swaps_faint_strokes(root, draft, x, y, side, best) else best, best_bits

@@ -94,6 +94,9 @@ class Effort:
     copy_error_bits: float = 1.6  # for each sample, and each step of their root mean square error
     drawn_kinds_past_levels: float = 4  # stands in for trial_kinds_past_levels near drawn tokens
     least_offset_bits: float = 8
+    least_stroke_levels: float = 12  # of contrast in 4x4 samples
+    faint_stroke_steps: float = 2.5
+    swapped_share: float = 0.55  # of that contrast, as an error
     # Estimates of a block's cost
     lone_level_bits: float = 3.0
     lone_level_bits_an_octave: float = 0.8  # of its place in the scan
