@@ -86,11 +86,12 @@ def encode_peer(source: Path, target: Path, peer: Peer, crf: int, threads: int) 
         video = frames.streams.video[0]
         stream = output.add_stream(peer.encoder, video.average_rate, peer.options | {"crf": str(crf)})
         assert isinstance(stream, av.VideoStream)
-        stream.width, stream.height, stream.pix_fmt = video.width, video.height, video.pix_fmt
-        stream.color_range = video.color_range
-        stream.thread_type, stream.thread_count = av.codec.context.ThreadType.FRAME, threads  # slices cost bytes
+        encoder, decoder = stream.codec_context, video.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = decoder.width, decoder.height, decoder.pix_fmt
+        encoder.color_range = decoder.color_range
+        encoder.thread_type, encoder.thread_count = av.codec.context.ThreadType.FRAME, threads  # slices cost bytes
         with keeping_priority():
-            stream.codec_context.open()
+            encoder.open()
         for picture in frames.decode(video):
             picture.pict_type = av.video.frame.PictureType.NONE  # raw frames arrive marked as key frames
             output.mux(stream.encode(picture))
@@ -164,7 +165,7 @@ def ratio_table(rows: Rows, codecs: list[str], title: str) -> str:
 def draw_time(codecs: list[str], times: Rows, sizes: Rows, anchor: str, target: Path) -> None:
     """A codec's presets are joined by a line."""
     points = [point for point in zip(codecs, times[MEAN], sizes[MEAN], strict=True) if all(point)]
-    with saved_figure(target, "Bytes against encoding time, at equal PSNR", (6.4, 4), force=True) as figure:
+    with saved_figure(target, "Bytes against encoding time, at equal PSNR", (6.4, 4), force=True, inputs=()) as figure:
         axes = figure.add_subplot(xlabel=f"encoding time over {anchor}'s", ylabel=f"bytes over {anchor}'s")
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter("{x:g}")
@@ -179,7 +180,9 @@ def draw(results: dict[str, Curves], codecs: list[str], scores: list[str], targe
     panels = [(clip, score) for clip in results for score in scores]
     columns = min(len(panels), 4)
     rows = -(-len(panels) // columns)
-    with saved_figure(target, "Quality against size", (max(4 * columns, 6), 3.2 * rows + 0.8), force=True) as figure:
+    with saved_figure(
+        target, "Quality against size", (max(4 * columns, 6), 3.2 * rows + 0.8), force=True, inputs=()
+    ) as figure:
         lines = {}
         for number, (clip, score) in enumerate(panels, 1):
             axes = figure.add_subplot(rows, columns, number, xlabel="bits per pixel", ylabel=SCORES[score][0])

@@ -38,7 +38,7 @@ CASES = {
     "batch": Case("176x144", 1, videos=200),
 }
 FFMPEG = ("ffmpeg", "-v", "error", "-y")
-API = "import sys\nfrom adatok_cli import Codec, read_tokens\nfor name in sys.argv[1:]: {}"
+API = "import sys, adatok_cli\nfor name in sys.argv[1:]: adatok_cli.{}"
 
 
 def cost(*command: object) -> Cost:
