@@ -15,6 +15,7 @@ BLOCK_SIDES = (TOKEN_PIXELS, TOKEN_PIXELS // 2, TOKEN_PIXELS // 2)  # of a token
 TOKEN_SAMPLES = sum(side * side for side in BLOCK_SIDES)
 # One depth for every source, so that tau means the same at any bit depth and rounding does not build up in the loop.
 SAMPLE_BITS = 14
+LEVEL_SAMPLES = 1 << (SAMPLE_BITS - 8)  # one 8-bit level
 SAMPLE_MAX = (1 << SAMPLE_BITS) - 1
 SAMPLE_MIDDLE = 1 << (SAMPLE_BITS - 1)  # latents take 0 as -1 and this as 0
 MARGIN = 32  # samples on every side of every plane

@@ -18,16 +18,15 @@ from adatok_cli.lit.mend import Drifts, Listed, Mended, mend_steps
 from adatok_cli.lit.network import Network
 from adatok_cli.lit.places import Places
 from adatok_cli.lit.plan import plan_step
-from adatok_cli.lite.picture import SAMPLE_BITS
+from adatok_cli.lite.picture import LEVEL_SAMPLES
 from adatok_cli.training.pool import Batch, Example
 
 # A chain is a step and all that it descends from, in coding order. These are the shares of its tokens that a batch has
 # room for at each link: shapes must not change from one batch to the next.
 CHAIN_SHARES = (1, 0.8, 0.6, 0.45, 0.35, 0.25, 0.2, 0.15)
 BLURRED_SHARE = 0.4  # of the chains: interpolated tokens are mended too
-LEVEL = 1 << (SAMPLE_BITS - 8)
 PLANE_WEIGHTS = (0.75, 0.125, 0.125)  # as PSNR is reported
-ROUNDING_ERROR = LEVEL**2 / 12
+ROUNDING_ERROR = LEVEL_SAMPLES**2 / 12
 LATENT_LOSS_WEIGHT = 0.05
 
 
@@ -76,7 +75,10 @@ class MendingLoss:
             drifts = Drifts(*(link[name] for name in Drifts._fields))
             listed = Listed(*(places.take(link[name]) for name in Listed._fields))
             done.append(mend_steps(network, held, references, drifts, places, listed))
-            errors = [held[0] - link["true_luma"].float() * LEVEL, held[1] - link["true_chroma"].float() * LEVEL]
+            errors = [
+                held[0] - link["true_luma"].float() * LEVEL_SAMPLES,
+                held[1] - link["true_chroma"].float() * LEVEL_SAMPLES,
+            ]
             left = [error + correction for error, correction in zip(errors, done[-1].correction, strict=True)]
             before = before + link["weight"][:, None] * self._squares(errors)
             after = after + link["weight"][:, None] * self._squares(left)

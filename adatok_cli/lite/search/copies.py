@@ -10,13 +10,12 @@ from adatok_cli.lite.format.copies import copy_origin
 from adatok_cli.lite.format.kept import CELL, ROOT, STEP_SHIFT
 from adatok_cli.lite.format.level_syntax import OFFSET_BINS
 from adatok_cli.lite.format.vectors import VECTOR_LIMIT, components, vector
-from adatok_cli.lite.picture import SAMPLE_BITS, SAMPLE_MAX, sample_index
+from adatok_cli.lite.picture import LEVEL_SAMPLES, SAMPLE_MAX, sample_index
 from adatok_cli.lite.search.blocks import Draft, Root, root_index, subtract
 from adatok_cli.lite.search.quantise import UNLIMITED
 from adatok_cli.lite.search.repeats import LARGE, SMALL
 
 _LARGE_SIDE = 8  # of a large pattern
-_LEVEL = 1 << (SAMPLE_BITS - 8)
 
 
 @inner
@@ -45,7 +44,7 @@ def _error_bits(root: Root, draft: Draft, x: int, y: int, side: int, offset: int
 def _swaps_faint_strokes(root: Root, draft: Draft, x: int, y: int, side: int, offset: int) -> bool:
     """Whether a copy is wrong where strokes are too faint for levels to mend it, and would show another letter."""
     effort, (left, top) = root.effort, copy_origin(draft.layout, x, y, side, offset)
-    step_levels = root.steps[0] / (1 << STEP_SHIFT) * min(1 / _LEVEL, effort.default_step_levels / root.tau_step)
+    step_levels = root.steps[0] / (1 << STEP_SHIFT) * min(1 / LEVEL_SAMPLES, effort.default_step_levels / root.tau_step)
     for cell in range((side // CELL) ** 2):
         right, down = CELL * (cell % (side // CELL)), CELL * (cell // (side // CELL))
         low, high, worst = SAMPLE_MAX, 0, 0
@@ -54,7 +53,7 @@ def _swaps_faint_strokes(root: Root, draft: Draft, x: int, y: int, side: int, of
             own = root.source[root_index(0, x + across, y + line)]
             copied = draft.samples[sample_index(draft.layout, 0, left + across, top + line)]
             low, high, worst = min(low, own), max(high, own), max(worst, abs(own - copied))
-        contrast_levels = (high - low) / _LEVEL
+        contrast_levels = (high - low) / LEVEL_SAMPLES
         is_faint = effort.least_stroke_levels < contrast_levels < effort.faint_stroke_steps * step_levels
         if is_faint and worst > effort.swapped_share * (high - low):
             return True

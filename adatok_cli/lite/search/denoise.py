@@ -21,7 +21,7 @@ from adatok_cli.kernels.simd import (
 )
 from adatok_cli.lite.format.interpolate import BLOCK_SAMPLES, CHROMA, LINE, LUMA, fetch
 from adatok_cli.lite.format.vectors import STILL, components
-from adatok_cli.lite.picture import SAMPLE_BITS, SAMPLE_MAX, TOKEN_SAMPLES, Layout, Picture, sample_index
+from adatok_cli.lite.picture import LEVEL_SAMPLES, SAMPLE_MAX, TOKEN_SAMPLES, Layout, Picture, sample_index
 from adatok_cli.lite.search.align import refine_vectors
 from adatok_cli.lite.search.effort import Effort
 
@@ -35,7 +35,7 @@ def denoise(
 
     Differences are judged against the quantiser's step, since noise far below that is never stored by what inherits.
     """
-    layout, step = picture.layout, step_levels * (1 << (SAMPLE_BITS - 8))
+    layout, step = picture.layout, step_levels * LEVEL_SAMPLES
     changes = np.zeros((layout.rows, layout.columns, TOKEN_SAMPLES), np.int32)
     weights = np.full((layout.rows, layout.columns, 2), WEIGHT_ONE, np.int64)
     limit = min(round(effort.noise_limit_steps * step), SAMPLE_MAX // 16)

@@ -10,7 +10,7 @@ import numpy as np
 
 from adatok_cli.kernels.compiling import hot, inner
 from adatok_cli.kernels.simd import absolute, largest, load, maximum, scratch, store, total, zeros
-from adatok_cli.lite.picture import SAMPLE_BITS, SAMPLE_MAX, Layout, sample_index
+from adatok_cli.lite.picture import LEVEL_SAMPLES, SAMPLE_MAX, Layout, sample_index
 from adatok_cli.lite.search.effort import Effort, Efforts
 
 LINE = 16
@@ -23,7 +23,7 @@ def tolerance_at(tau_step: float, effort: Effort) -> float:
 
     A tau above the default asks for a small file, and there the quantiser's ordinary errors would count as details.
     """
-    return tau_step * max(1.0, tau_step / (effort.default_step_levels * (1 << (SAMPLE_BITS - 8))))
+    return tau_step * max(1.0, tau_step / (effort.default_step_levels * LEVEL_SAMPLES))
 
 
 @hot
@@ -122,7 +122,7 @@ def _plane_loses_detail(
     return (
         size > effort.speck_share * contrast
         and peak > effort.speck_noises * _noise(source, samples, at, stride, side)
-        and _contrast(source, place, stride, GROUND) < effort.ground_levels * (1 << (SAMPLE_BITS - 8))
+        and _contrast(source, place, stride, GROUND) < effort.ground_levels * LEVEL_SAMPLES
     )
 
 

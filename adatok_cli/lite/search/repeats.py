@@ -10,11 +10,10 @@ import numpy as np
 
 from adatok_cli.kernels.compiling import hot, inner, kernel, unsigned
 from adatok_cli.kernels.simd import absolute, load, maximum, minimum, scratch, store, total, zeros
-from adatok_cli.lite.picture import SAMPLE_BITS, SAMPLE_MAX, TOKEN_PIXELS, Layout, Picture, sample_index
+from adatok_cli.lite.picture import LEVEL_SAMPLES, SAMPLE_MAX, TOKEN_PIXELS, Layout, Picture, sample_index
 from adatok_cli.lite.search.effort import Effort, Efforts, as_record
 
 SMALL, LARGE = range(2)  # patterns of 4x4 samples, and of the 2x2 means over 8x8
-_LEVEL = 1 << (SAMPLE_BITS - 8)
 _LANES = TOKEN_PIXELS
 _PATTERNS = 1 << 16
 
@@ -38,7 +37,7 @@ def find_repeats(source: Picture, predicted: Picture | None, effort: Effort) -> 
     chains = np.zeros((2, layout.origins[1]), np.int32)
     for size, chain in enumerate(chains):
         latest = np.zeros(_PATTERNS, np.int32)
-        link_patterns(source.samples, layout, size, effort.pattern_levels * _LEVEL, latest, chain)
+        link_patterns(source.samples, layout, size, effort.pattern_levels * LEVEL_SAMPLES, latest, chain)
     return Repeats(likely, chains)
 
 
@@ -53,8 +52,8 @@ def _looks_drawn(source: np.ndarray, at: int, stride: int, effort: Efforts) -> b
     sharp = uneven = zeros(16, _LANES)
     for here in range(at + stride, at + TOKEN_PIXELS * stride, 4 * stride):
         sizes = absolute(load(source, here, _LANES) - load(source, here + 1, _LANES))
-        sharp = sharp + _count_past(sizes, effort.sharp_levels * _LEVEL)
-        uneven = uneven + _count_past(sizes, effort.flat_levels * _LEVEL)
+        sharp = sharp + _count_past(sizes, effort.sharp_levels * LEVEL_SAMPLES)
+        uneven = uneven + _count_past(sizes, effort.flat_levels * LEVEL_SAMPLES)
     return total(sharp) >= effort.sharp_share * 4 * _LANES and total(uneven) <= effort.uneven_share * 4 * _LANES
 
 
@@ -70,7 +69,7 @@ def mark_drawn(
             if _looks_drawn(source, at, layout.stride, effort):
                 for here in range(at, at + TOKEN_PIXELS * layout.stride, layout.stride):
                     errors = absolute(load(source, here, _LANES) - load(predicted, here, _LANES))
-                    strokes = strokes + _count_past(errors, effort.sharp_levels * _LEVEL)
+                    strokes = strokes + _count_past(errors, effort.sharp_levels * LEVEL_SAMPLES)
                 if all_new or total(strokes):
                     near[max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2] = True
                     count += 1
